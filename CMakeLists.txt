@@ -1,0 +1,32 @@
+cmake_minimum_required(VERSION 3.25)
+project(lockstep VERSION 0.1.0 LANGUAGES CXX)
+
+option(LOCKSTEP_TESTS "Build the tests and benchmarks" ON)
+option(LOCKSTEP_WERROR "Treat compiler warnings as errors" OFF)
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/bin)
+# Assertions stay on: none is in an inner loop, and a wrong token costs more than they do.
+set(CMAKE_CXX_FLAGS_RELEASE "-O2")
+
+include(cmake/dependencies.cmake)
+include(cmake/components.cmake)
+
+# In dependency order: a component uses only those before it.
+foreach(component base format text hub backend state placement model engine verify cli)
+  if(EXISTS ${PROJECT_SOURCE_DIR}/src/${component}/CMakeLists.txt)
+    add_subdirectory(src/${component})
+  endif()
+endforeach()
+
+if(LOCKSTEP_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

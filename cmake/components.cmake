@@ -1,0 +1,23 @@
+add_library(lockstep_options INTERFACE)
+target_include_directories(lockstep_options INTERFACE ${PROJECT_SOURCE_DIR}/src)
+# Equal bits need every fused multiply-add to be written out, never found by the compiler. The two math flags change no
+# value; they let loops with square roots and selections be vectorised.
+target_compile_options(lockstep_options INTERFACE
+  $<$<COMPILE_LANGUAGE:CXX>:-ffp-contract=off -fno-math-errno -fno-trapping-math>
+  $<$<COMPILE_LANGUAGE:CXX>:-Wall -Wextra -Wno-missing-field-initializers $<$<BOOL:${LOCKSTEP_WERROR}>:-Werror>>)
+
+# lockstep_component(NAME [LIBRARY...]): the library lockstep_NAME, from the .cpp files of the current folder.
+function(lockstep_component name)
+  file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+  add_library(lockstep_${name} STATIC ${sources})
+  target_link_libraries(lockstep_${name} PUBLIC lockstep_options ${ARGN})
+endfunction()
+
+# lockstep_tests(NAME [LIBRARY...]): the program test_NAME, from the .cpp files of the current folder.
+function(lockstep_tests name)
+  file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+  add_executable(test_${name} ${sources})
+  target_link_libraries(test_${name} PRIVATE test_support GTest::gmock GTest::gtest_main ${ARGN})
+  target_compile_options(test_${name} PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-O1>)
+  gtest_discover_tests(test_${name} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES)
+endfunction()

@@ -1,0 +1,23 @@
+# Libraries come from .deps/ where scripts/setup has filled it, and otherwise from the system.
+list(PREPEND CMAKE_PREFIX_PATH ${PROJECT_SOURCE_DIR}/.deps)
+
+find_package(Threads REQUIRED)
+find_package(fmt 11 REQUIRED)
+find_package(hwy 1.2 REQUIRED)
+find_package(CURL)
+
+# The rest is located by file, since these packages' own CMake files are missing or ask for more than is installed.
+function(lockstep_import name header)
+  find_path(${name}_INCLUDE_DIR ${header} REQUIRED)
+  add_library(deps::${name} INTERFACE IMPORTED)
+  target_include_directories(deps::${name} INTERFACE ${${name}_INCLUDE_DIR})
+  if(ARGN)
+    find_library(${name}_LIBRARY NAMES ${ARGN} REQUIRED)
+    target_link_libraries(deps::${name} INTERFACE ${${name}_LIBRARY})
+  endif()
+endfunction()
+
+lockstep_import(json nlohmann/json.hpp)
+lockstep_import(cli11 CLI/CLI.hpp)
+lockstep_import(pcre2 pcre2.h pcre2-8)
+lockstep_import(xxhash xxhash.h libxxhash.a xxhash)

@@ -1,0 +1,12 @@
+# Libraries that scripts/setup installs into .deps/, without their dependencies, so that a
+# process holds one C++ run time: the system's. A new pin must be header-only, C, or link with g++ 12.
+channels:
+  - conda-forge
+dependencies:
+  - libhwy=1.4.0
+  - nlohmann_json=3.12.0
+  - cli11=2.7.2
+  - fmt=12.1.0
+  - pcre2=10.47
+  - xxhash=0.8.3
+  - gtest=1.14.0

@@ -1,0 +1,1 @@
+lockstep_component(base fmt::fmt Threads::Threads)

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <cstddef>
+#include <filesystem>
+#include <span>
+
+namespace lockstep {
+
+// A whole regular file, mapped read-only. It holds no descriptor, so a split set may have any number of parts.
+class MappedFile {
+ public:
+  explicit MappedFile(const std::filesystem::path& path);
+  ~MappedFile();
+  MappedFile(MappedFile&& other) noexcept;
+  MappedFile& operator=(MappedFile&&) = delete;
+
+  std::span<const std::byte> bytes() const { return bytes_; }
+
+ private:
+  std::span<const std::byte> bytes_;
+};
+
+// These take any range of a MappedFile's bytes.
+
+// Maps the range's pages now, in one call. An Error, not a signal, if the file has become shorter or cannot be read.
+void fetch_pages(std::span<const std::byte> range);
+// Starts reading the range from disk and returns at once.
+void prefetch_pages(std::span<const std::byte> range);
+// Takes the range out of the process's resident memory. It stays readable.
+void release_pages(std::span<const std::byte> range);
+// Turns read-ahead off, for a table whose rows are read in no order.
+void expect_random_reads(std::span<const std::byte> range);
+
+}  // namespace lockstep

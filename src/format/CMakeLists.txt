@@ -1,0 +1,1 @@
+lockstep_component(format lockstep_base deps::json)

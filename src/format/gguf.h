@@ -1,0 +1,47 @@
+#pragma once
+
+#include <array>
+#include <filesystem>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "format/metadata.h"
+#include "format/tensor_type.h"
+
+namespace lockstep {
+
+// A tensor as it lies in a mapped file. Its extent has been checked against the file's size.
+struct Tensor {
+  std::string name;
+  TensorType type;
+  std::array<int64_t, 4> shape;  // fastest dimension first; unused ones are 1
+  std::span<const std::byte> bytes;
+
+  int64_t columns() const { return shape[0]; }
+  int64_t rows() const { return shape[1] * shape[2] * shape[3]; }
+  const std::byte* row(int64_t index) const { return bytes.data() + index * row_bytes(type, columns()); }
+  std::string shape_text() const;  // "[7168, 2048, 256]", without trailing ones
+};
+
+// A GGUF file of version 2 or 3, or a whole split set, mapped read-only. Opening reads headers only.
+class Gguf {
+ public:
+  // For a split set, `path` may name any part.
+  explicit Gguf(const std::filesystem::path& path);
+  ~Gguf();
+
+  const std::filesystem::path& path() const;  // of the first part
+  const Metadata& metadata() const;
+  std::span<const Tensor> tensors() const;  // in file order, part after part
+
+  const Tensor* find(std::string_view name) const;
+  const Tensor& tensor(std::string_view name) const;  // an Error if it is missing
+
+ private:
+  struct Contents;
+  std::unique_ptr<Contents> contents_;
+};
+
+}  // namespace lockstep
