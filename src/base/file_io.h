@@ -5,13 +5,16 @@
 #include <span>
 #include <string>
 
+#include "base/descriptor.h"
+
 namespace lockstep {
 
 // A file's exact bytes. Pipes work too.
 std::string read_file(const std::filesystem::path& path);
 
 // Writes to a temporary file beside `path`. Until commit() has synced and renamed it, what was at `path` stays whole,
-// and a failure or a kill leaves nothing behind that could be taken for it.
+// and a failure or a kill leaves nothing behind that could be taken for it. A symbolic link is followed. A device,
+// a pipe or an open stream such as /dev/stdout is written directly, and never replaced.
 class AtomicFile {
  public:
   explicit AtomicFile(std::filesystem::path path);
@@ -24,8 +27,9 @@ class AtomicFile {
 
  private:
   std::filesystem::path path_;
-  std::filesystem::path temporary_;
-  int descriptor_ = -1;
+  std::filesystem::path target_;     // what commit() replaces; empty when writing directly
+  std::filesystem::path temporary_;  // empty while the new file has no name
+  Descriptor file_;
 };
 
 }  // namespace lockstep

@@ -44,4 +44,7 @@ class Gguf {
   std::unique_ptr<Contents> contents_;
 };
 
+// "STEM-00001-of-00009.gguf" for index 0 of 9.
+std::string split_part_name(std::string_view stem, int64_t index, int64_t count);
+
 }  // namespace lockstep

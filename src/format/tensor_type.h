@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string_view>
 
@@ -55,6 +56,13 @@ struct TypeInfo {
 };
 
 const TypeInfo& type_info(TensorType type);
+
+// Between types and the ids in a file. Id 43 gives F8_E4M3.
+std::optional<TensorType> type_from_id(uint32_t id);
+constexpr uint32_t type_id(TensorType type) { return static_cast<uint32_t>(type) & 0xFFFF; }
+
+// The name of a type that only ik_llama.cpp reads, or nothing.
+std::optional<std::string_view> ik_type_name(uint32_t id);
 
 // The size of `values` values, which must be whole blocks.
 int64_t row_bytes(TensorType type, int64_t values);

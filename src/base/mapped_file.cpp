@@ -1,0 +1,62 @@
+#include "base/mapped_file.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstdint>
+#include <utility>
+
+#include "base/descriptor.h"
+#include "base/error.h"
+
+namespace lockstep {
+namespace {
+
+// Applies to every page that the range touches. Returns errno, or 0.
+int advise(std::span<const std::byte> range, int advice) {
+  if (range.empty()) return 0;
+  static const uintptr_t page_bytes = sysconf(_SC_PAGESIZE);
+  const uintptr_t lead = reinterpret_cast<uintptr_t>(range.data()) % page_bytes;
+  return madvise(const_cast<std::byte*>(range.data() - lead), range.size() + lead, advice) == 0 ? 0 : errno;
+}
+
+}  // namespace
+
+MappedFile::MappedFile(const std::filesystem::path& path) {
+  // Without O_NONBLOCK, opening a pipe would wait for a writer.
+  const Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
+  struct stat status{};
+  if (!file.is_open() || fstat(file.number(), &status) != 0) fail_with_errno("cannot open {}", path.string());
+  if (S_ISDIR(status.st_mode)) fail("{} is a directory; name a file in it", path.string());
+  if (!S_ISREG(status.st_mode)) fail("{} is not a regular file, so it cannot be mapped", path.string());
+  if (status.st_size == 0) return;
+
+  void* address = mmap(nullptr, status.st_size, PROT_READ, MAP_SHARED, file.number(), 0);
+  if (address == MAP_FAILED) fail_with_errno("cannot map {}", path.string());
+  bytes_ = {static_cast<const std::byte*>(address), static_cast<size_t>(status.st_size)};
+}
+
+MappedFile::~MappedFile() {
+  if (!bytes_.empty()) munmap(const_cast<std::byte*>(bytes_.data()), bytes_.size());
+}
+
+MappedFile::MappedFile(MappedFile&& other) noexcept : bytes_(std::exchange(other.bytes_, {})) {}
+
+void fetch_pages(std::span<const std::byte> range) {
+  const int cause = advise(range, MADV_POPULATE_READ);
+  // Kernels before 5.14 do not know the advice. There the pages arrive when they are touched.
+  if (cause == 0 || cause == EINVAL) return;
+  if (cause == EFAULT) fail("a file in use has become shorter or cannot be read; check the file and its disk");
+  fail_with_errno("cannot read {} bytes of a mapped file", range.size());
+}
+
+void prefetch_pages(std::span<const std::byte> range) { advise(range, MADV_WILLNEED); }
+
+void release_pages(std::span<const std::byte> range) { advise(range, MADV_DONTNEED); }
+
+void expect_random_reads(std::span<const std::byte> range) { advise(range, MADV_RANDOM); }
+
+}  // namespace lockstep

@@ -1,0 +1,139 @@
+#include "format/gguf.h"
+
+#include <fmt/format.h>
+
+#include <unordered_map>
+
+#include "base/error.h"
+#include "base/mapped_file.h"
+#include "format/gguf_parser.h"
+
+namespace lockstep {
+namespace {
+
+struct GgufPart {
+  explicit GgufPart(std::filesystem::path part_path) : path(std::move(part_path)), file(path) {
+    try {
+      parsed = parse_gguf(file.bytes());
+      // A file merged from parts keeps the keys, with a count of 0.
+      count = parsed.metadata.integer("split.count", 0);
+      if (!is_split()) return;
+      index = parsed.metadata.integer("split.no");
+      total_tensors = parsed.metadata.integer("split.tensors.count");
+      if (count > UINT16_MAX || index < 0 || index >= count) {
+        fail("split.no is {} and split.count is {}, which is impossible", index, count);
+      }
+    } catch (const Error& error) {
+      fail("{}: {}", path.string(), error.what());
+    }
+  }
+
+  bool is_split() const { return count > 1; }
+
+  std::filesystem::path path;
+  MappedFile file;
+  ParsedGguf parsed;
+  int64_t index = 0;
+  int64_t count = 0;
+  int64_t total_tensors = 0;
+};
+
+// Links stay unresolved: in a Hugging Face cache the parts' names are links to files named by their hashes.
+std::string split_stem(const GgufPart& part) {
+  const std::string path = part.path.string();
+  const std::string ending = split_part_name("", part.index, part.count);
+  if (!path.ends_with(ending)) {
+    fail("{} is part {} of {} of a split model, so its name must end in {}", path, part.index + 1, part.count, ending);
+  }
+  return path.substr(0, path.size() - ending.size());
+}
+
+GgufPart open_sibling(const GgufPart& named, int64_t index) {
+  const std::string path = split_part_name(split_stem(named), index, named.count);
+  if (std::error_code error; !std::filesystem::exists(path, error) && !error) {
+    fail("{} is missing; all {} parts of the model must be in one folder", path, named.count);
+  }
+  GgufPart part(path);
+  if (part.index != index || part.count != named.count || part.total_tensors != named.total_tensors) {
+    fail("{} is not part {} of the same model as {}: its split.no, split.count or split.tensors.count differs", path,
+         index + 1, named.path.string());
+  }
+  return part;
+}
+
+}  // namespace
+
+std::string split_part_name(std::string_view stem, int64_t index, int64_t count) {
+  return fmt::format("{}-{:05}-of-{:05}.gguf", stem, index + 1, count);
+}
+
+std::string Tensor::shape_text() const {
+  size_t rank = shape.size();
+  while (rank > 1 && shape[rank - 1] == 1) --rank;
+  std::string text;
+  for (size_t d = 0; d < rank; ++d) text += (d == 0 ? "[" : ", ") + std::to_string(shape[d]);
+  return text + "]";
+}
+
+struct Gguf::Contents {
+  std::filesystem::path path;
+  Metadata metadata;
+  std::vector<MappedFile> files;
+  std::vector<Tensor> tensors;
+  std::unordered_map<std::string, size_t> index_of;
+
+  void add(GgufPart& part) {
+    if (files.empty()) {
+      path = part.path;
+      metadata = std::move(part.parsed.metadata);
+    }
+    files.push_back(std::move(part.file));
+    for (Tensor& tensor : part.parsed.tensors) {
+      if (!index_of.emplace(tensor.name, tensors.size()).second) {
+        fail("{}: tensor {:.100?} appears twice in the model", part.path.string(), tensor.name);
+      }
+      tensors.push_back(std::move(tensor));
+    }
+  }
+};
+
+Gguf::Gguf(const std::filesystem::path& path) : contents_(std::make_unique<Contents>()) {
+  GgufPart named(path);
+  if (!named.is_split()) {
+    contents_->add(named);
+    return;
+  }
+  for (int64_t index = 0; index < named.count; ++index) {
+    if (index == named.index) {
+      contents_->add(named);
+    } else {
+      GgufPart sibling = open_sibling(named, index);
+      contents_->add(sibling);
+    }
+  }
+  if (std::ssize(contents_->tensors) != named.total_tensors) {
+    fail("{}: the {} parts hold {} tensors, but split.tensors.count is {}; they may come from different uploads",
+         path.string(), named.count, contents_->tensors.size(), named.total_tensors);
+  }
+}
+
+Gguf::~Gguf() = default;
+
+const std::filesystem::path& Gguf::path() const { return contents_->path; }
+
+const Metadata& Gguf::metadata() const { return contents_->metadata; }
+
+std::span<const Tensor> Gguf::tensors() const { return contents_->tensors; }
+
+const Tensor* Gguf::find(std::string_view name) const {
+  const auto found = contents_->index_of.find(std::string(name));
+  return found == contents_->index_of.end() ? nullptr : &contents_->tensors[found->second];
+}
+
+const Tensor& Gguf::tensor(std::string_view name) const {
+  const Tensor* found = find(name);
+  if (found == nullptr) fail("{}: tensor {} is missing", path().string(), name);
+  return *found;
+}
+
+}  // namespace lockstep

@@ -1,0 +1,18 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "format/gguf.h"
+
+namespace lockstep {
+
+struct ParsedGguf {
+  Metadata metadata;
+  std::vector<Tensor> tensors;  // they point into the parsed bytes and do not overlap
+};
+
+// Checks and reads the header of one file. An Error gives the cause; the caller adds the file's name.
+ParsedGguf parse_gguf(std::span<const std::byte> file);
+
+}  // namespace lockstep
