@@ -20,7 +20,7 @@ include(cmake/dependencies.cmake)
 include(cmake/components.cmake)
 
 # In dependency order: a component uses only those before it.
-foreach(component base format text hub backend state placement model engine verify cli)
+foreach(component base format text sampling hub backend state placement model engine verify cli)
   if(EXISTS ${PROJECT_SOURCE_DIR}/src/${component}/CMakeLists.txt)
     add_subdirectory(src/${component})
   endif()

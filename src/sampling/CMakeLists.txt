@@ -1,0 +1,1 @@
+lockstep_component(sampling lockstep_base)

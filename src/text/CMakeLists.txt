@@ -1,0 +1,1 @@
+lockstep_component(text lockstep_format deps::pcre2)

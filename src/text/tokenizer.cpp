@@ -1,0 +1,120 @@
+#include "text/tokenizer.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "text/added_tokens.h"
+#include "text/encoder.h"
+#include "text/pair_merger.h"
+#include "text/vocabulary.h"
+
+namespace lockstep {
+namespace {
+
+constexpr std::string_view kEndKeys[] = {"tokenizer.ggml.eos_token_id", "tokenizer.ggml.eot_token_id",
+                                         "tokenizer.ggml.eom_token_id"};
+
+// Many files name only one of their end markers in the keys. These count where they are added tokens.
+constexpr std::string_view kEndMarkers[] = {"<｜end▁of▁sentence｜>", "<|im_end|>", "<|endoftext|>",
+                                            "<|end_of_text|>",       "<|eot_id|>", "<|eom_id|>",
+                                            "<end_of_turn>",         "[EOS]",      "[EOT]"};
+
+Spelling spelling_of(const Metadata& metadata) {
+  const std::string model = metadata.string("tokenizer.ggml.model", "none");
+  if (model == "gpt2") return Spelling::ByteLevel;
+  if (model == "llama") return Spelling::SentencePiece;
+  if (model == "none" || model == "no_vocab") fail("this model has no tokenizer, so it takes token ids but no text");
+  fail("tokenizer.ggml.model is '{}'; only gpt2 (byte-level BPE) and llama (SentencePiece) are supported", model);
+}
+
+std::optional<Token> token_of_key(const Metadata& metadata, std::string_view key, const Vocabulary& vocabulary) {
+  if (!metadata.contains(key)) return std::nullopt;
+  const int64_t id = metadata.integer(key);
+  if (id < 0 || id >= vocabulary.size()) fail("{} is {}, but there are {} tokens", key, id, vocabulary.size());
+  return static_cast<Token>(id);
+}
+
+Token checked_token(Token token, const Vocabulary& vocabulary) {
+  if (token < 0 || token >= vocabulary.size()) {
+    fail("token id {} is outside the vocabulary, whose ids are 0 to {}", token, vocabulary.size() - 1);
+  }
+  return token;
+}
+
+}  // namespace
+
+struct Tokenizer::Tables {
+  Tables(const Metadata& metadata, Spelling spelling)
+      : vocabulary(metadata, spelling),
+        added(vocabulary),
+        encoder(spelling == Spelling::ByteLevel ? make_byte_pair_encoder(metadata, vocabulary)
+                                                : make_sentence_piece_encoder(metadata, vocabulary)),
+        bos(token_of_key(metadata, "tokenizer.ggml.bos_token_id", vocabulary)),
+        adds_bos(metadata.boolean("tokenizer.ggml.add_bos_token", bos && encoder->adds_bos_by_default())) {
+    if (adds_bos && !bos) fail("tokenizer.ggml.add_bos_token is true, but tokenizer.ggml.bos_token_id is missing");
+    for (const std::string_view key : kEndKeys) {
+      if (const std::optional<Token> token = token_of_key(metadata, key, vocabulary)) ends.push_back(*token);
+    }
+    for (const std::string_view marker : kEndMarkers) {
+      if (const Token token = added.find(marker); token != kNoToken) ends.push_back(token);
+    }
+  }
+
+  Vocabulary vocabulary;
+  AddedTokens added;
+  std::unique_ptr<Encoder> encoder;
+  std::optional<Token> bos;
+  bool adds_bos;
+  std::vector<Token> ends;
+};
+
+Tokenizer::Tokenizer(const Metadata& metadata) : tables_(std::make_shared<Tables>(metadata, spelling_of(metadata))) {}
+
+std::vector<Token> Tokenizer::encode(std::string_view text, bool parse_control) const {
+  if (text.size() > PairMerger::kMaxBytes) {
+    fail("the text has {} bytes; give at most {} at a time", text.size(), PairMerger::kMaxBytes);
+  }
+  std::vector<Token> tokens;
+  while (!text.empty()) {
+    const AddedTokens::Match match = tables_->added.first_in(text, parse_control);
+    if (match.start > 0) tables_->encoder->append_tokens(text.substr(0, match.start), tokens);
+    if (match.token == kNoToken) break;
+    tokens.push_back(match.token);
+    text.remove_prefix(match.start + piece(match.token).size());
+  }
+  return tokens;
+}
+
+std::vector<Token> Tokenizer::encode_prompt(std::string_view text) const {
+  std::vector<Token> tokens = encode(text, true);
+  if (tables_->adds_bos && (tokens.empty() || tokens[0] != bos())) tokens.insert(tokens.begin(), *bos());
+  return tokens;
+}
+
+std::string_view Tokenizer::piece(Token token) const {
+  return tables_->vocabulary.piece(checked_token(token, tables_->vocabulary));
+}
+
+std::string Tokenizer::decode(std::span<const Token> tokens) const {
+  std::string text;
+  for (const Token token : tokens) text += piece(token);
+  return text;
+}
+
+bool Tokenizer::is_control(Token token) const {
+  return tables_->vocabulary.is_control(checked_token(token, tables_->vocabulary));
+}
+
+bool Tokenizer::ends_generation(Token token) const { return std::ranges::count(tables_->ends, token) > 0; }
+
+std::optional<Token> Tokenizer::bos() const { return tables_->bos; }
+
+std::optional<Token> Tokenizer::find(std::string_view text) const {
+  Token token = tables_->added.find(text);
+  if (token == kNoToken) token = tables_->vocabulary.find_normal(text);
+  return token == kNoToken ? std::nullopt : std::optional(token);
+}
+
+int64_t Tokenizer::size() const { return tables_->vocabulary.size(); }
+
+}  // namespace lockstep
