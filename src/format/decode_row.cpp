@@ -1,7 +1,7 @@
 #include <cassert>
 
-#include "base/error.h"
 #include "format/block_formats.h"
+#include "format/block_values.h"
 #include "format/tensor_type.h"
 
 namespace lockstep {
@@ -30,6 +30,13 @@ void decode_plain_blocks(const std::byte* blocks, std::span<float> out) {
   }
 }
 
+void decode_columns(TensorType type, const std::byte* blocks, std::span<float> out, float value(blocks::Bytes, int)) {
+  const TypeInfo& info = type_info(type);
+  for (size_t start = 0; start < out.size(); start += info.block_values, blocks += info.block_bytes) {
+    for (int c = 0; c < info.block_values; ++c) out[start + c] = value(reinterpret_cast<const uint8_t*>(blocks), c);
+  }
+}
+
 }  // namespace
 
 void decode_row(TensorType type, const std::byte* blocks, std::span<float> out) {
@@ -52,8 +59,42 @@ void decode_row(TensorType type, const std::byte* blocks, std::span<float> out) 
       return decode_numbers<int32_t>(blocks, out);
     case TensorType::I64:
       return decode_numbers<int64_t>(blocks, out);
+    case TensorType::F8_E4M3:
+      return decode_values<uint8_t>(blocks, out, blocks::e4m3_to_float);
+    case TensorType::Q8_1:
+      return decode_columns(type, blocks, out, blocks::q8_1_value);
+    case TensorType::Q8_K:
+      return decode_columns(type, blocks, out, blocks::q8_k_value);
+    case TensorType::Q1_0:
+      return decode_columns(type, blocks, out, blocks::q1_0_value);
+    case TensorType::Q2_0:
+      return decode_columns(type, blocks, out, blocks::q2_0_value);
+    case TensorType::TQ1_0:
+      return decode_columns(type, blocks, out, blocks::tq1_0_value);
+    case TensorType::TQ2_0:
+      return decode_columns(type, blocks, out, blocks::tq2_0_value);
+    case TensorType::MXFP8:
+      return decode_columns(type, blocks, out, blocks::mxfp8_value);
+    case TensorType::NVFP4:
+      return decode_columns(type, blocks, out, blocks::nvfp4_value);
+    case TensorType::IQ1_S:
+      return decode_columns(type, blocks, out, blocks::iq1_s_value);
+    case TensorType::IQ1_M:
+      return decode_columns(type, blocks, out, blocks::iq1_m_value);
+    case TensorType::IQ2_XXS:
+      return decode_columns(type, blocks, out, blocks::iq2_xxs_value);
+    case TensorType::IQ2_XS:
+      return decode_columns(type, blocks, out, blocks::iq2_xs_value);
+    case TensorType::IQ2_S:
+      return decode_columns(type, blocks, out, blocks::iq2_s_value);
+    case TensorType::IQ3_XXS:
+      return decode_columns(type, blocks, out, blocks::iq3_xxs_value);
+    case TensorType::IQ3_S:
+      return decode_columns(type, blocks, out, blocks::iq3_s_value);
+    case TensorType::IQ4_XS:
+      return decode_columns(type, blocks, out, blocks::iq4_xs_value);
     default:
-      fail("tensors of type {} cannot be decoded", type_info(type).name);
+      assert(false);
   }
 }
 
