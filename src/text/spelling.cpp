@@ -25,7 +25,8 @@ bool append_byte_level(std::string_view text, std::string& bytes) {
   for (size_t i = 0; i < text.size(); ++i) {
     size_t code_point = static_cast<uint8_t>(text[i]);
     if (code_point >= 0x80) {
-      const bool two_bytes = code_point >= 0xC2 && code_point < 0xE0 && ++i < text.size() && (text[i] & 0xC0) == 0x80;
+      ++i;
+      const bool two_bytes = code_point >= 0xC2 && code_point < 0xE0 && i < text.size() && (text[i] & 0xC0) == 0x80;
       code_point = two_bytes ? ((code_point & 0x1F) << 6) | (text[i] & 0x3F) : kByteOfCodePoint.size();
     }
     if (code_point >= kByteOfCodePoint.size() || kByteOfCodePoint[code_point] == kNotInAlphabet) {

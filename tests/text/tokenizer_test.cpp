@@ -92,6 +92,7 @@ TEST(BytePairs, AnyBytesComeBackInAnyThread) {
     };
     const auto other_thread = std::async(std::launch::async, round_trips, 1);
     round_trips(2);
+    other_thread.wait();
   }
 }
 
