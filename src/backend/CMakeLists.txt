@@ -1,0 +1,3 @@
+lockstep_component(backend lockstep_format)
+file(GLOB host_sources CONFIGURE_DEPENDS host/*.cpp reference/*.cpp)
+target_sources(lockstep_backend PRIVATE ${host_sources})

@@ -1,0 +1,27 @@
+#include "backend/host/host_memory.h"
+
+#include <sys/mman.h>
+
+#include <cstdlib>
+
+#include "base/error.h"
+#include "base/log.h"
+
+namespace lockstep {
+
+Buffer allocate_host(int64_t bytes) {
+  constexpr int64_t kHugePage = 2 << 20;
+  if (bytes < kHugePage) {
+    void* memory = std::aligned_alloc(64, round_up(bytes + (bytes == 0), 64));
+    if (memory == nullptr) fail("out of memory: cannot allocate {}", size_text(bytes));
+    return {static_cast<std::byte*>(memory), std::free};
+  }
+  const int64_t mapped = bytes + kHugePage;  // room to align
+  void* memory = mmap(nullptr, mapped, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (memory == MAP_FAILED) fail_with_errno("cannot allocate {}", size_text(bytes));
+  std::byte* start = static_cast<std::byte*>(memory) + (-reinterpret_cast<uintptr_t>(memory) & (kHugePage - 1));
+  madvise(start, bytes, MADV_HUGEPAGE);
+  return {start, [memory, mapped](std::byte*) { munmap(memory, mapped); }};
+}
+
+}  // namespace lockstep

@@ -1,0 +1,97 @@
+#include "backend/packed_layout.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "base/mapped_file.h"
+
+namespace lockstep {
+namespace {
+
+// With the loop unrolled, every word, shift and mask is a constant.
+template <PackedPlanes kPlanes, class ValueOf>
+[[gnu::always_inline]] inline void deposit(uint32_t* words, const ValueOf& value_of) {
+#pragma GCC unroll 64
+  for (int index = 0; index < kPlanes.count; ++index) {
+    const uint32_t value = value_of(index);
+    const auto put = [&](PackedField f) { words[f.word] |= ((value >> f.place) & f.mask) << f.shift; };
+    put(kPlanes.low(index));
+    if constexpr (kPlanes.high_bits() > 0) put(kPlanes.high(index));
+  }
+}
+
+template <class Type>
+[[gnu::flatten]] void pack_block(blocks::Bytes block, int row, std::byte* out) {
+  constexpr BlockFormat kFormat = Type::kFormat;
+  constexpr PackedBlock kPacked = packed_block(kFormat);
+  static_assert(kPacked.bytes == kTileRows * kFormat.bytes);
+  constexpr int kWords = kPacked.group_fields.end_word();
+
+  uint32_t words[kWords] = {};
+  deposit<kPacked.codes>(words, [&](int quad) { return Type::quad(block, quad); });
+  if constexpr (kFormat.group_bits > 0) {
+    const auto field = [&](int index) {
+      if constexpr (kFormat.has_minimum) {
+        if (index >= Type::kFormat.groups()) return Type::group_minimum(block, index - Type::kFormat.groups());
+      }
+      return Type::group_scale(block, index);
+    };
+    deposit<kPacked.group_fields>(words, [&](int pair) { return field(2 * pair) | field(2 * pair + 1) << 16; });
+  }
+#pragma GCC unroll 64
+  for (int word = 0; word < kWords; ++word) store_unaligned(out + 4 * (word * kTileRows + row), words[word]);
+
+  if constexpr (kFormat.scale_is_exponent) {
+    out[kPacked.scales_offset + row] = static_cast<std::byte>(Type::scale_bits(block));
+  } else {
+    store_unaligned(out + kPacked.scales_offset + 2 * row, Type::scale_bits(block));
+  }
+  if constexpr (kFormat.has_minimum)
+    store_unaligned(out + kPacked.minimums_offset + 2 * row, Type::minimum_bits(block));
+}
+
+template <class Type>
+void pack_block_tile(const std::byte* rows, int row_count, int64_t columns, std::byte* out) {
+  constexpr int64_t kBytes = Type::kFormat.bytes;
+  const int64_t block_count = columns / Type::kFormat.columns;
+  for (int64_t block = 0; block < block_count; ++block) {
+    for (int row = 0; row < row_count; ++row) {
+      const auto* from = reinterpret_cast<blocks::Bytes>(rows + (row * block_count + block) * kBytes);
+      pack_block<Type>(from, row, out + block * kTileRows * kBytes);
+    }
+  }
+}
+
+template <size_t kBytes>
+void pack_float_tile(const std::byte* rows, int row_count, int64_t columns, std::byte* out) {
+  for (int64_t column = 0; column < columns; ++column) {
+    for (int row = 0; row < row_count; ++row) {
+      std::memcpy(out + (column * kTileRows + row) * kBytes, rows + (row * columns + column) * kBytes, kBytes);
+    }
+  }
+}
+
+}  // namespace
+
+bool can_multiply(TensorType type) {
+  return is_float_type(type) || visit_block_type(type, [](auto) {});
+}
+
+void pack_tiles(const MatrixSource& source, int64_t group, int64_t first, int64_t count, std::byte* out) {
+  assert(can_multiply(source.type));
+  auto* pack_tile = source.type == TensorType::F32 ? pack_float_tile<4> : pack_float_tile<2>;
+  visit_block_type(source.type, [&]<class Type>(Type) { pack_tile = pack_block_tile<Type>; });
+
+  const int64_t rows = std::min(count * kTileRows, source.rows - first * kTileRows);
+  const std::span<const std::byte> from = source.row_range(group, first * kTileRows, rows);
+  const int64_t bytes = tile_bytes(source.type, source.columns);
+  if (source.mapped) fetch_pages(from);
+  for (int64_t tile = 0; tile < count; ++tile) {
+    const int row_count = static_cast<int>(std::min<int64_t>(kTileRows, rows - tile * kTileRows));
+    if (row_count < kTileRows) std::memset(out + tile * bytes, 0, bytes);
+    pack_tile(from.data() + tile * bytes, row_count, source.columns, out + tile * bytes);
+  }
+  if (source.mapped) release_pages(from);
+}
+
+}  // namespace lockstep
