@@ -1,0 +1,53 @@
+#pragma once
+
+#include <functional>
+#include <span>
+
+#include "model/model.h"
+#include "state/sequence.h"
+
+namespace lockstep {
+
+struct EngineOptions {
+  int64_t chunk_tokens = 2048;  // the most in one pass, over all sequences
+  int64_t context_tokens = 0;   // the longest sequence; 0 for the model's own length, up to 32,768
+};
+
+// Tokens to add to a sequence. With none, it only makes the sequence's tails whole.
+struct Request {
+  Sequence* sequence;
+  std::span<const Token> tokens;
+  int64_t logit_rows = 1;  // for this many of the last tokens
+};
+
+// Evaluates sequences. A position's logits depend on the tokens up to it and on nothing else. One thread at a time.
+class Engine {
+ public:
+  // These get host memory that lasts for the call. One request's positions come in ascending order.
+  using LogitsSink = std::function<void(int request, int64_t position, std::span<const float> logits)>;
+  // Sees the residual after each layer, for the positions that the layer computes.
+  using LayerObserver = std::function<void(int request, int64_t position, int layer, std::span<const float> residual)>;
+
+  Engine(const Model& model, EngineOptions options);
+
+  const Model& model() const { return model_; }
+  const EngineOptions& options() const { return options_; }
+  Sequence new_sequence() const { return Sequence(model_.streams()); }
+
+  // Runs the requests, each for another sequence, in shared batches. If it throws, as it does for a logit that is not
+  // finite, every sequence has the tokens that it had before.
+  void evaluate(std::span<const Request> requests, const LogitsSink& sink, const LayerObserver& observer = {}) const;
+
+  // The logits after the last of `tokens`.
+  std::vector<float> next_logits(Sequence& sequence, std::span<const Token> tokens) const;
+
+ private:
+  void check(const Request& request) const;
+  void run_chunks(std::span<const Request> requests, const LogitsSink& sink, const LayerObserver& observer) const;
+  [[noreturn]] void explain_non_finite(std::span<const Token> tokens) const;
+
+  const Model& model_;
+  EngineOptions options_;
+};
+
+}  // namespace lockstep

@@ -1,0 +1,1 @@
+lockstep_component(model lockstep_state lockstep_placement)

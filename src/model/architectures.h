@@ -1,0 +1,11 @@
+#pragma once
+
+#include "model/loader.h"
+#include "model/model.h"
+
+namespace lockstep {
+
+std::unique_ptr<Architecture> load_deepseek2(Loader& loader);
+std::unique_ptr<Architecture> load_llama(Loader& loader);  // and the Qwen family
+
+}  // namespace lockstep

@@ -1,0 +1,65 @@
+#include "model/model.h"
+
+#include <fmt/format.h>
+
+#include <map>
+
+#include "base/error.h"
+#include "model/architectures.h"
+#include "model/pass.h"
+
+namespace lockstep {
+namespace {
+
+std::unique_ptr<Architecture> load_architecture(Loader& loader) {
+  const std::map<std::string, decltype(&load_llama)> known = {
+      {"deepseek2", load_deepseek2}, {"llama", load_llama},    {"qwen2", load_llama},
+      {"qwen3", load_llama},         {"qwen3moe", load_llama},
+  };
+  const auto found = known.find(loader.settings.architecture());
+  if (found != known.end()) return found->second(loader);
+  std::string names;
+  for (const auto& [name, load] : known) names += (names.empty() ? "" : ", ") + name;
+  fail("the architecture {:?} is not supported (supported: {})", loader.settings.architecture(), names);
+}
+
+}  // namespace
+
+View Architecture::merged_residual(Pass& pass) const { return pass.residual(); }
+
+struct Model::Head {
+  NormWeights norm;
+  Linear output;
+};
+
+Model::Model(const Gguf& file, Placement& placement, CacheTypes cache_types) : file_(file), placement_(placement) {
+  try {
+    Loader loader{file, Settings(file.metadata()), placement, cache_types, streams_, experts_};
+    architecture_ = load_architecture(loader);
+    context_length_ = loader.settings.count("context_length", {}, Settings::kMostPositions);
+
+    const Tensor& embedding = loader.embedding();
+    vocabulary_size_ = embedding.rows();
+    const Weights weights = loader.outside_layers(layers());
+    const bool tied = !weights.has("output");
+    head_ = std::make_unique<Head>(
+        Head{weights.norm("output_norm", embedding.columns()),
+             weights.linear(tied ? "token_embd" : "output", embedding.columns(), vocabulary_size_)});
+  } catch (const Error& error) {
+    const std::string path = file.path().string();
+    if (std::string_view(error.what()).find(path) != std::string_view::npos) throw;
+    fail("{}: {}", path, error.what());
+  }
+}
+
+Model::~Model() = default;
+
+View Model::logits(Pass& pass, View residual) const {
+  return pass.project(head_->output, pass.normalised(residual, head_->norm));
+}
+
+void Model::prepare_experts() const {
+  for (const auto& experts : experts_) experts->prepare();
+}
+
+}  // namespace lockstep

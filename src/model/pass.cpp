@@ -1,0 +1,180 @@
+#include "model/pass.h"
+
+#include <utility>
+
+#include "base/mapped_file.h"
+
+namespace lockstep {
+namespace {
+
+// Bounds the logits held at once; 128 rows of DeepSeek's are 63 MiB.
+constexpr int64_t kLogitRows = 128;
+
+struct SlotRange {
+  int64_t first;
+  int64_t count;
+};
+
+// Closes the gaps between the kept ranges of an array.
+void compact(Device& device, std::span<const SlotRange> kept, int64_t total, View& array) {
+  if (kept.size() <= 1) {
+    array = array.token_range(kept.empty() ? 0 : kept[0].first, total);
+    return;
+  }
+  const Scratch::Scope scope(device.scratch());
+  const View gathered = device.scratch().view(total, array.heads, array.width);
+  int64_t filled = 0;
+  for (const SlotRange& range : kept) {
+    device.copy(array.token_range(range.first, range.count), gathered.token_range(filled, range.count));
+    filled += range.count;
+  }
+  array = array.token_range(0, total);
+  device.copy(gathered, array);
+}
+
+std::vector<float> download(Device& device, View array) {
+  assert(array.token_stride == array.heads * array.width);
+  std::vector<float> values(array.tokens * array.token_stride);
+  device.download(array.data, values.data(), std::ssize(values) * 4);
+  return values;
+}
+
+}  // namespace
+
+Pass::Pass(const Model& model, std::span<const Run> runs) : model_(model), runs_(runs) {
+  for (int run = 0; run < std::ssize(runs); ++run) {
+    for (int64_t position = runs[run].first; position < runs[run].end; ++position) slots_.push_back({run, position});
+  }
+}
+
+void Pass::run(const LogitsSink& sink, const LayerObserver& observer) {
+  const Architecture& architecture = model_.architecture();
+  enter(model_.placement().device(0));
+  architecture.begin(*this);
+  for (; layer_ < model_.layers() && tokens() > 0; ++layer_) {
+    enter(model_.placement().device(layer_));
+    const Scratch::Scope scope(device_->scratch());
+    architecture.layer(*this, layer_);
+    ranges_.clear();
+    if (observer) deliver(residual(), 0, [&](Slot slot, std::span<const float> x) { observer(slot, layer_, x); });
+  }
+  if (tokens() == 0) return;
+
+  enter(model_.placement().device(model_.layers()));
+  const View merged = architecture.merged_residual(*this);
+  for (int64_t first = 0; first < tokens(); first += kLogitRows) {
+    const Scratch::Scope scope(device_->scratch());
+    deliver(model_.logits(*this, merged.token_range(first, std::min(kLogitRows, tokens() - first))), first, sink);
+  }
+}
+
+void Pass::deliver(View array, int64_t first_slot, const LogitsSink& sink) {
+  const std::vector<float> values = download(*device_, array);
+  for (int64_t t = 0; t < array.tokens; ++t) {
+    sink(slots_[first_slot + t], std::span(values).subspan(t * array.token_stride, array.token_stride));
+  }
+}
+
+void Pass::enter(Device& device) {
+  if (&device == device_) return;
+  if (std::ranges::find(entered_, &device) == entered_.end()) {
+    entered_.push_back(&device);
+    carried_scopes_.emplace_back(device.scratch());
+  }
+  Device* previous = std::exchange(device_, &device);
+  for (View& array : carried_) array = upload(download(*previous, array), array.token_stride).as_heads(array.heads);
+}
+
+bool Pass::keep_outputs(std::initializer_list<View*> live) {
+  const auto is_done = [&](Slot slot) { return slot.position < runs_[slot.run].schedule->input_from(layer_ + 1); };
+  if (std::ranges::none_of(slots_, is_done)) return true;
+
+  std::vector<SlotRange> kept;
+  for (int64_t t = 0; t < tokens(); ++t) {
+    if (is_done(slots_[t])) continue;
+    if (kept.empty() || kept.back().first + kept.back().count < t) kept.push_back({t, 0});
+    ++kept.back().count;
+  }
+  std::erase_if(slots_, is_done);
+  for (View& array : carried_) compact(*device_, kept, tokens(), array);
+  for (View* array : live) compact(*device_, kept, tokens(), *array);
+  return tokens() > 0;
+}
+
+CachedRows Pass::rows(int stream, std::span<const Slot> slots, const RangeOf& range_of) {
+  std::vector<RowRange>& ranges = ranges_.emplace_back();
+  ranges.reserve(slots.size());
+  for (const Slot slot : slots) {
+    const auto [first, end] = range_of(slot);
+    ranges.push_back(runs_[slot.run].sequence->stream(stream).range(first, end - first));
+  }
+  const StreamSpec& spec = model_.streams()[stream];
+  return {spec.type, spec.width, ranges};
+}
+
+CachedRows Pass::append(int stream) {
+  const StreamSpec& spec = model_.streams()[stream];
+  assert(spec.layer == layer_);
+  std::vector<int64_t> owed_from;
+  for (const Run& run : runs_) {
+    Stream& held = run.sequence->stream(stream);
+    owed_from.push_back(held.end());
+    held.extend(spec, spec.rows_after(run.end));
+  }
+  return rows(stream, slots_, [&](Slot slot) {
+    const int64_t end = spec.rows_after(slot.position + 1);
+    return std::pair(std::clamp(owed_from[slot.run], spec.rows_after(slot.position), end), end);
+  });
+}
+
+CachedRows Pass::visible(int stream) {
+  const StreamSpec& spec = model_.streams()[stream];
+  return rows(stream, slots_, [&](Slot slot) {
+    return std::pair(spec.first_needed(slot.position), spec.rows_after(slot.position + 1));
+  });
+}
+
+View Pass::upload(std::span<const float> values, int64_t width) {
+  const View array = device_->scratch().view(std::ssize(values) / width, 1, width);
+  device_->upload(values.data(), array.data, static_cast<int64_t>(values.size_bytes()));
+  return array;
+}
+
+View Pass::look_up(const Tensor& table, std::span<const int64_t> indices) {
+  const int64_t width = table.columns();
+  std::vector<float> values(indices.size() * width);
+  for (int64_t i = 0; i < std::ssize(indices); ++i) {
+    const std::span row(table.row(indices[i]), row_bytes(table.type, width));
+    fetch_pages(row);
+    decode_row(table.type, row.data(), std::span(values).subspan(i * width, width));
+  }
+  return upload(values, width);
+}
+
+View Pass::embed(const Tensor& table) {
+  std::vector<int64_t> indices;
+  indices.reserve(slots_.size());
+  for (const Slot slot : slots_) indices.push_back(history(slot).back());
+  return look_up(table, indices);
+}
+
+View Pass::normalised(View x, const NormWeights& weights) {
+  const View out = device_->scratch().view(x.tokens, x.heads, x.width);
+  device_->normalise(x, weights.norm(), out);
+  return out;
+}
+
+void Pass::multiply(View x, std::span<const Linear* const> linears, std::span<const View> outs) {
+  std::vector<Product> products;
+  for (size_t i = 0; i < linears.size(); ++i) {
+    assert(x.heads == linears[i]->matrix.groups && x.width == linears[i]->matrix.columns);
+    products.push_back({&linears[i]->matrix, outs[i]});
+  }
+  device_->multiply(x, products);
+  for (size_t i = 0; i < linears.size(); ++i) {
+    const View& out = outs[i];
+    if (linears[i]->bias) device_->add({linears[i]->bias.data(), out.tokens, out.heads, out.width, 0, out.width}, out);
+  }
+}
+
+}  // namespace lockstep

@@ -1,0 +1,103 @@
+#pragma once
+
+#include <array>
+#include <deque>
+#include <functional>
+#include <initializer_list>
+#include <span>
+#include <vector>
+
+#include "model/loader.h"
+#include "state/schedule.h"
+
+namespace lockstep {
+
+// The positions [first, end) of one sequence, which already lists their tokens.
+struct Run {
+  Sequence* sequence;
+  const Schedule* schedule;
+  int64_t first;
+  int64_t end;
+};
+
+// One trip of a batch through the model. It knows which tokens each layer still needs, where their rows lie and which
+// device is next, so that an architecture needs to know none of it.
+class Pass {
+ public:
+  struct Slot {
+    int run;
+    int64_t position;
+  };
+
+  // Gets a token's values in host memory: its logits, or its residual after a layer.
+  using LogitsSink = std::function<void(Slot slot, std::span<const float> logits)>;
+  using LayerObserver = std::function<void(Slot slot, int layer, std::span<const float> residual)>;
+
+  Pass(const Model& model, std::span<const Run> runs);
+
+  void run(const LogitsSink& sink, const LayerObserver& observer);
+
+  // The rest is for architectures. A view has a row for each slot, and lasts until the end of the layer.
+
+  Device& device() const { return *device_; }
+  std::span<const Slot> slots() const { return slots_; }
+  int64_t tokens() const { return std::ssize(slots_); }
+  // The slot's sequence up to and including its own token.
+  std::span<const Token> history(Slot slot) const {
+    return runs_[slot.run].sequence->tokens().first(slot.position + 1);
+  }
+
+  // Arrays made in Architecture::begin that follow the tokens through all layers and devices, by order of carry().
+  void carry(View array) { carried_.push_back(array); }
+  View carried(int index) const { return carried_[index]; }
+  View residual() const { return carried_[0]; }
+
+  // Drops the tokens that were here only for this layer's rows, from the slots, the carried arrays and `live`, which
+  // must not overlap. Other views become stale. Returns whether any token is left.
+  bool keep_outputs(std::initializer_list<View*> live);
+
+  // Adds the rows that the slots owe a stream of this layer, and returns where each one's goes, if anywhere.
+  CachedRows append(int stream);
+  void store(int stream, View rows) { device_->store(rows, append(stream)); }
+  // What each slot sees of a history or a window, its own row included.
+  CachedRows visible(int stream);
+  // The rows [first, end) = range_of(slot) of a stream, for each of `slots`.
+  using RangeOf = std::function<std::pair<int64_t, int64_t>(Slot)>;
+  CachedRows rows(int stream, std::span<const Slot> slots, const RangeOf& range_of);
+
+  View allocate(int64_t heads, int64_t width) { return device_->scratch().view(tokens(), heads, width); }
+  View upload(std::span<const float> values, int64_t width);
+  // The rows `indices` of a table in the file.
+  View look_up(const Tensor& table, std::span<const int64_t> indices);
+  View embed(const Tensor& table);
+
+  View normalised(View x, const NormWeights& weights);
+  void normalise(View x, const NormWeights& weights) { device_->normalise(x, weights.norm(), x); }
+
+  // The result has a head for each of the matrix's groups.
+  View project(const Linear& linear, View x) { return project_all(x, linear)[0]; }
+  void project(const Linear& linear, View x, View out) { multiply(x, std::array{&linear}, {&out, 1}); }
+  template <class... Linears>
+  std::array<View, sizeof...(Linears)> project_all(View x, const Linears&... linears) {
+    const std::array outs = {device_->scratch().view(x.tokens, linears.matrix.groups, linears.matrix.rows)...};
+    multiply(x, std::array{&linears...}, outs);
+    return outs;
+  }
+
+ private:
+  void multiply(View x, std::span<const Linear* const> linears, std::span<const View> outs);
+  void enter(Device& device);
+  void deliver(View array, int64_t first_slot, const LogitsSink& sink);
+
+  const Model& model_;
+  std::span<const Run> runs_;
+  std::vector<Slot> slots_;
+  std::vector<View> carried_;
+  int layer_ = 0;
+  Device* device_ = nullptr;
+  std::deque<Scratch::Scope> carried_scopes_;
+  std::vector<Device*> entered_;
+  std::deque<std::vector<RowRange>> ranges_;  // behind this layer's CachedRows
+};
+
+}  // namespace lockstep

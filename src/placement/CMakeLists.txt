@@ -1,0 +1,1 @@
+lockstep_component(placement lockstep_backend)

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <memory>
+
+#include "backend/device.h"
+
+namespace lockstep {
+
+// Where each part of a model lives and runs. It owns the devices, and outlives the model and its sequences.
+class Placement {
+ public:
+  virtual ~Placement() = default;
+
+  // The device of a layer's dense weights and state. The output head counts as the layer after the last.
+  virtual Device& device(int layer) = 0;
+
+  // The result takes and gives views on device(layer), wherever the experts themselves are.
+  virtual std::unique_ptr<Experts> load_experts(int layer, const ExpertSources& sources) = 0;
+};
+
+std::unique_ptr<Placement> place_on(std::unique_ptr<Device> device);
+
+}  // namespace lockstep

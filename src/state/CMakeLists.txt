@@ -1,0 +1,1 @@
+lockstep_component(state lockstep_backend deps::xxhash)

@@ -1,0 +1,65 @@
+#include "state/sequence.h"
+
+namespace lockstep {
+namespace {
+
+// Tokens that can be undone without a replay, once they have been evaluated with their logits.
+constexpr int64_t kRollbackReserve = 32;
+// A snapshot of V4 holds some 25 MiB.
+constexpr size_t kMostSnapshots = 8;
+
+}  // namespace
+
+void Sequence::cut(int64_t size) {
+  assert(size >= 0 && size <= this->size());
+  tokens_.resize(size);
+  for (size_t index = 0; index < specs_.size(); ++index) streams_[index].cut(specs_[index].rows_after(size));
+
+  // The first snapshot past the cut may still hold rows from before it.
+  const auto past = std::ranges::lower_bound(snapshots_, size, {}, &Snapshot::position);
+  if (past == snapshots_.end()) return;
+  past->position = size;
+  for (Stream& tail : past->tails) tail.cut(size);
+  snapshots_.erase(past + 1, snapshots_.end());
+}
+
+void Sequence::undo(int64_t size) {
+  cut(size);
+  for (size_t index = 0; index < specs_.size(); ++index) {
+    if (specs_[index].is_tail()) streams_[index].restart(size);
+  }
+}
+
+void Sequence::snapshot() {
+  if (std::ranges::none_of(specs_, &StreamSpec::is_tail)) return;
+  Snapshot snapshot{size(), std::vector<Stream>(specs_.size())};
+  for (size_t index = 0; index < specs_.size(); ++index) {
+    if (specs_[index].is_tail()) snapshot.tails[index] = streams_[index];
+  }
+  if (!snapshots_.empty() && snapshots_.back().position == size()) snapshots_.pop_back();
+  snapshots_.push_back(std::move(snapshot));
+  if (snapshots_.size() <= kMostSnapshots) return;
+
+  // The oldest, often the end of a system prompt, and the newest stay. Of the rest, the least missed one goes.
+  const auto gap_without = [&](size_t i) { return snapshots_[i + 1].position - snapshots_[i - 1].position; };
+  size_t dropped = 1;
+  for (size_t i = 2; i + 1 < snapshots_.size(); ++i) dropped = gap_without(i) < gap_without(dropped) ? i : dropped;
+  snapshots_.erase(snapshots_.begin() + static_cast<int64_t>(dropped));
+}
+
+void Sequence::recall_tail(int index, int64_t row) {
+  Stream& tail = streams_[index];
+  const auto serves = [&](const Stream& stream) { return stream.first() <= row && row <= stream.end(); };
+  if (!serves(tail)) tail.restart(row);
+  for (const Snapshot& snapshot : snapshots_) {
+    if (serves(snapshot.tails[index]) && snapshot.tails[index].end() > tail.end()) tail = snapshot.tails[index];
+  }
+}
+
+void Sequence::trim_tails(int64_t position) {
+  for (size_t index = 0; index < specs_.size(); ++index) {
+    streams_[index].drop_before(specs_[index].first_needed(std::max<int64_t>(0, position - kRollbackReserve)));
+  }
+}
+
+}  // namespace lockstep

@@ -1,0 +1,51 @@
+#include "state/stream.h"
+
+namespace lockstep {
+
+void Stream::extend(const StreamSpec& spec, int64_t end) {
+  if (end <= end_) return;
+  const int64_t open_page = end_ / kPageRows - first_page();  // the one that takes the next row
+  const bool has_open_page = open_page < page_count();
+  const bool must_copy = has_open_page && pages_[open_page].use_count() > 1;
+  const int64_t kept = must_copy ? open_page : page_count();
+  const int64_t wanted = ceil_div(end, kPageRows) - first_page();
+
+  std::vector<Buffer> added(wanted - kept);
+  for (Buffer& page : added) page = spec.device->allocate(kPageRows * spec.row_size());
+  if (must_copy) {
+    const int64_t start = (open_page == 0 ? first_ % kPageRows : 0) * spec.row_size();
+    const int64_t stop = end_ % kPageRows * spec.row_size();
+    spec.device->copy_bytes(addresses_[open_page] + start, added[0].get() + start, stop - start);
+  }
+  pages_.resize(kept);
+  addresses_.resize(kept);
+  for (Buffer& page : added) {
+    addresses_.push_back(page.get());
+    pages_.push_back(std::move(page));
+  }
+  end_ = end;
+}
+
+void Stream::cut(int64_t end) {
+  if (end >= end_) return;
+  if (end <= first_) return restart(end);
+  end_ = end;
+  pages_.resize(ceil_div(end, kPageRows) - first_page());
+  addresses_.resize(pages_.size());
+}
+
+void Stream::drop_before(int64_t row) {
+  const int64_t dropped = std::min(row, end_) / kPageRows - first_page();
+  if (dropped <= 0) return;
+  pages_.erase(pages_.begin(), pages_.begin() + dropped);
+  addresses_.erase(addresses_.begin(), addresses_.begin() + dropped);
+  first_ = (first_page() + dropped) * kPageRows;
+}
+
+void Stream::restart(int64_t row) {
+  first_ = end_ = row;
+  pages_.clear();
+  addresses_.clear();
+}
+
+}  // namespace lockstep
