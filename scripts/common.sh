@@ -1,0 +1,71 @@
+# shellcheck shell=bash
+# Installation steps that the other scripts share. Sourcing this file enters the project's root.
+
+cd "$(dirname "${BASH_SOURCE[0]}")/.." || exit 1
+jobs=${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}
+export CMAKE_BUILD_PARALLEL_LEVEL=$jobs
+
+has() { command -v "$1" >/dev/null; }
+
+apt_install() {
+  local apt=(env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=120)
+  ((EUID == 0)) || apt=(sudo "${apt[@]}")
+  echo "Installing $*"
+  if has apt-get && has "${apt[0]}"; then
+    # One unreachable source fails the update, though the others may have all that is needed.
+    "${apt[@]}" update || true
+    "${apt[@]}" install -y --no-install-recommends "$@" && return
+  fi
+  echo "Cannot install these Debian packages: $*. Install them or their equivalents, then try again."
+  return 1
+}
+
+# need_programs PROGRAM...: installs the missing ones.
+need_programs() {
+  local program missing=()
+  for program; do
+    has "$program" || missing+=("${program/#ninja/ninja-build}")
+  done
+  ((${#missing[@]} == 0)) || apt_install "${missing[@]}"
+}
+
+# need_python_packages FILE: installs a requirements file into .venv/, unless that has been done.
+need_python_packages() {
+  local installed=.venv/${1##*/}
+  cmp -s "$1" "$installed" && return
+  python3 -c 'import ensurepip, venv' 2>/dev/null || apt_install python3-venv
+  python3 -m venv .venv
+  .venv/bin/python -m pip install --quiet --disable-pip-version-check -r "$1"
+  cp "$1" "$installed"
+}
+
+# The NAME=VERSION entries of environment.yml.
+library_pins() { sed -n 's/^ *- *\([^ ]*=[^ ]*\).*/\1/p' environment.yml; }
+
+libraries_match() {
+  local pin
+  for pin in $(library_pins); do
+    compgen -G ".deps/conda-meta/${pin/=/-}-*.json" >/dev/null || return 1
+  done
+}
+
+# With a compiler, CMake, Ninja and a matching .deps/ at hand, this uses neither apt nor the network.
+need_build_environment() {
+  has g++ && has cmake && has ninja && libraries_match && return
+  need_programs g++ cmake ninja
+  if ! g++ -E -x c++ - <<<'#include <curl/curl.h>' &>/dev/null; then
+    apt_install libcurl4-openssl-dev ca-certificates || echo "Going on without libcurl: models cannot be downloaded."
+  fi
+  libraries_match && return
+
+  need_python_packages scripts/requirements-setup.txt
+  local pins
+  mapfile -t pins < <(library_pins)
+  echo "Installing ${pins[*]} into .deps/"
+  .venv/bin/python scripts/install_libraries.py .deps "${pins[@]}"
+  # Packaged headers have old dates, so Ninja would not notice that they changed.
+  if [[ -f build/build.ninja ]]; then
+    ninja -C build -t clean
+    rm build/build.ninja
+  fi
+}
