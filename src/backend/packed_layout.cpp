@@ -77,6 +77,18 @@ bool can_multiply(TensorType type) {
   return is_float_type(type) || visit_block_type(type, [](auto) {});
 }
 
+ExpertLayout::ExpertLayout(const ExpertSources& sources)
+    : width(sources.gate.columns), hidden(sources.gate.rows), limit(sources.limit), bytes(0) {
+  const auto place = [&](const MatrixSource& source) {
+    const Part part{source.type, bytes};
+    bytes += round_up(packed_bytes(source.type, source.columns, source.rows), 64);
+    return part;
+  };
+  gate = place(sources.gate);
+  up = place(sources.up);
+  down = place(sources.down);
+}
+
 void pack_tiles(const MatrixSource& source, int64_t group, int64_t first, int64_t count, std::byte* out) {
   assert(can_multiply(source.type));
   auto* pack_tile = source.type == TensorType::F32 ? pack_float_tile<4> : pack_float_tile<2>;

@@ -91,6 +91,31 @@ inline int64_t packed_bytes(TensorType type, int64_t columns, int64_t rows) {
   return tile_count(rows) * tile_bytes(type, columns);
 }
 
+// One packed expert: its gate, up and down matrices, one after another, each starting at a multiple of 64 bytes.
+struct ExpertLayout {
+  struct Part {
+    TensorType type;
+    int64_t offset;
+  };
+
+  explicit ExpertLayout(const ExpertSources& sources);
+
+  int64_t width;
+  int64_t hidden;
+  float limit;
+  Part gate;
+  Part up;
+  Part down;
+  int64_t bytes;
+};
+
+// One expert's share of a step: row first_row + i of the output is its unweighted result for tokens[i].
+struct ExpertJob {
+  const std::byte* weights;         // on the device that runs the job
+  std::span<const int32_t> tokens;  // on the host
+  int64_t first_row;
+};
+
 // Packs `count` tiles of one group, starting with tile `first`, to `out`. A mapped source's pages are released.
 void pack_tiles(const MatrixSource& source, int64_t group, int64_t first, int64_t count, std::byte* out);
 
