@@ -5,6 +5,7 @@ find_package(Threads REQUIRED)
 find_package(fmt 11 REQUIRED)
 find_package(hwy 1.2 REQUIRED)
 find_package(CURL)
+find_package(OpenSSL COMPONENTS Crypto)
 
 # The rest is located by file, since these packages' own CMake files are missing or ask for more than is installed.
 function(lockstep_import name header)

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <string>
+
+namespace lockstep {
+
+// Reports on a long job that is measured in bytes, on standard error: a bar on a terminal, and otherwise a line now
+// and then. A job that ends within a moment prints nothing.
+class Progress {
+ public:
+  // `done` is what an earlier run has done. It does not count towards the rate.
+  Progress(std::string label, int64_t total, int64_t done = 0);
+  ~Progress();
+  Progress(const Progress&) = delete;
+  Progress& operator=(const Progress&) = delete;
+
+  void advance(int64_t bytes);
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  void show();
+
+  std::string label_;
+  int64_t total_;
+  int64_t done_;
+  int64_t done_at_start_;
+  bool on_terminal_;
+  bool shown_ = false;
+  Clock::time_point start_ = Clock::now();
+  Clock::time_point next_report_;
+};
+
+// "42% of 1.5 GiB, 80.0 MiB/s, 0:11 left"
+std::string progress_text(int64_t done, int64_t total, double bytes_per_second);
+
+}  // namespace lockstep

@@ -1,0 +1,47 @@
+#pragma once
+
+// For source files only: the JSON library is slow to compile.
+
+#include <nlohmann/json.hpp>
+#include <string_view>
+
+#include "base/error.h"
+
+namespace lockstep {
+
+// Parses `text` and returns what `use` makes of it. Bad syntax, and any value that `use` finds missing or of the wrong
+// kind, becomes an Error that names `source`.
+template <class Use>
+auto with_json(std::string_view text, std::string_view source, Use use) {
+  // Copying, comparing and printing a value all recurse.
+  constexpr int kMaxDepth = 64;
+  int depth = 0;
+  bool in_string = false;
+  for (size_t i = 0; i < text.size(); ++i) {
+    if (text[i] == '"') in_string = !in_string;
+    if (in_string) {
+      i += text[i] == '\\';
+      continue;
+    }
+    depth += (text[i] == '[' || text[i] == '{') - (text[i] == ']' || text[i] == '}');
+    if (depth > kMaxDepth) fail("{} is nested more than {} deep", source, kMaxDepth);
+  }
+  try {
+    return use(nlohmann::json::parse(text));
+  } catch (const nlohmann::json::exception& error) {
+    fail("{} is malformed: {}", source, error.what());
+  }
+}
+
+// An object's member, or null if there is none.
+inline const nlohmann::json& member(const nlohmann::json& object, std::string_view key) {
+  static const nlohmann::json kNull;
+  const auto found = object.find(key);
+  return found == object.end() ? kNull : *found;
+}
+
+inline bool is_integer_in(const nlohmann::json& value, int64_t least, int64_t most) {
+  return value.is_number_integer() && value.get<int64_t>() >= least && value.get<int64_t>() <= most;
+}
+
+}  // namespace lockstep

@@ -1,0 +1,10 @@
+lockstep_component(hub lockstep_text deps::json deps::xxhash)
+
+if(CURL_FOUND AND CURL_VERSION_STRING VERSION_GREATER_EQUAL 7.85 AND OpenSSL_FOUND)
+  target_sources(lockstep_hub PRIVATE curl/checksum.cpp curl/http.cpp curl/hub_client.cpp)
+  target_link_libraries(lockstep_hub PRIVATE CURL::libcurl OpenSSL::Crypto)
+  set_target_properties(lockstep_hub PROPERTIES LOCKSTEP_DOWNLOADS ON)
+else()
+  message(STATUS "Building without downloads, which need libcurl 7.85 and OpenSSL's libcrypto")
+  target_sources(lockstep_hub PRIVATE no_curl/hub_client.cpp)
+endif()
