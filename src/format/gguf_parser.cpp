@@ -150,19 +150,22 @@ TensorType eight_bit_float_type(const Tensor& tensor, uint64_t room, uint64_t al
 // Gives each tensor its bytes in `data`, the file's data section.
 void locate_tensors(std::span<TensorEntry> entries, std::span<const std::byte> data, uint64_t alignment) {
   std::vector<TensorEntry*> by_offset;
-  for (TensorEntry& entry : entries) by_offset.push_back(&entry);
-  std::ranges::sort(by_offset, {}, &TensorEntry::offset);
-
-  for (size_t i = 0; i < by_offset.size(); ++i) {
-    auto& [tensor, offset] = *by_offset[i];
+  by_offset.reserve(entries.size());
+  for (TensorEntry& entry : entries) {
+    const auto& [tensor, offset] = entry;
     if (offset % alignment != 0) {
       fail("tensor {:.100?} has the offset {}, which is no multiple of {}", tensor.name, offset, alignment);
     }
     if (offset > data.size() || bytes_as(tensor.type, tensor) > data.size() - offset) {
       fail("the file ends before the end of tensor {:.100?}; {}", tensor.name, kShortFileRemedy);
     }
-    const uint64_t end = i + 1 < by_offset.size() ? by_offset[i + 1]->offset : data.size();
-    const uint64_t room = std::min<uint64_t>(end, data.size()) - offset;
+    by_offset.push_back(&entry);
+  }
+  std::ranges::sort(by_offset, {}, &TensorEntry::offset);
+
+  for (size_t i = 0; i < by_offset.size(); ++i) {
+    auto& [tensor, offset] = *by_offset[i];
+    const uint64_t room = (i + 1 < by_offset.size() ? by_offset[i + 1]->offset : data.size()) - offset;
     if (tensor.type == TensorType::F8_E4M3) tensor.type = eight_bit_float_type(tensor, room, alignment);
     const uint64_t size = bytes_as(tensor.type, tensor);
     if (size > room) fail("tensors {:.100?} and {:.100?} overlap", tensor.name, by_offset[i + 1]->tensor.name);

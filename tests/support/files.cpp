@@ -28,7 +28,7 @@ TempDir::~TempDir() {
 
 void write_file(const std::filesystem::path& path, std::string_view bytes) {
   std::ofstream file(path, std::ios::binary);
-  if (!file.write(bytes.data(), std::ssize(bytes)).flush()) fail("cannot write {}", path.string());
+  if (!(file << bytes).flush()) fail("cannot write {}", path.string());
 }
 
 }  // namespace lockstep::test
