@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <span>
 #include <string>
@@ -17,6 +18,12 @@ class Experts {
   // out = Σ weights[slot] · expert chosen[slot] (x), from zero, by one FMA for each slot in order. A token's `chosen`
   // is ascending. Quantised experts give the same bits on every device.
   virtual void mix(View x, IndexView chosen, View weights, View out) = 0;
+
+  // mix(), and `other_work`, which queues operations that do not touch `out`, at the moment that hides them best.
+  virtual void mix_beside(View x, IndexView chosen, View weights, View out, const std::function<void()>& other_work) {
+    mix(x, chosen, weights, out);
+    other_work();
+  }
 
   // Does now what mix() would do on an expert's first use.
   virtual void prepare() {}

@@ -54,10 +54,9 @@ void MixtureOfExperts::apply(Pass& pass, View x, View out, IndexView preselected
   const IndexView chosen = routing.preselected ? preselected : pass.allocate(1, used_).bits_as<int32_t>();
   const View weights = pass.allocate(1, used_);
   pass.device().route(pass.project(router_, x), routing, chosen, weights);
-  experts_->mix(x, chosen, weights, out);
-  if (!shared_) return;
+  if (!shared_) return experts_->mix(x, chosen, weights, out);
   const View shared = pass.allocate(1, out.width);
-  shared_->apply(pass, x, shared);
+  experts_->mix_beside(x, chosen, weights, out, [&] { shared_->apply(pass, x, shared); });
   pass.device().add(shared, out);
 }
 
