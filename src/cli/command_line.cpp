@@ -1,0 +1,104 @@
+#include <CLI/CLI.hpp>
+
+#include "cli/command.h"
+#include "cli/output.h"
+
+namespace lockstep {
+namespace {
+
+// CLI11 reads "-ctk" as "-c tk", so such names are kept from it and replaced by long ones in the arguments.
+bool is_long_with_one_dash(const std::string& name) { return name.size() > 2 && name[0] == '-' && name[1] != '-'; }
+
+std::vector<std::string> names_of(const Flag& flag) { return CLI::detail::split(flag.names, ','); }
+
+const Flag* find_flag(const Command& command, const std::string& name) {
+  for (const Flag& flag : command.flags.all()) {
+    if (name.starts_with('-') && std::ranges::count(names_of(flag), name) > 0) return &flag;
+  }
+  return nullptr;
+}
+
+void use_long_names(const Command& command, std::span<std::string> arguments) {
+  for (size_t i = 0; i < arguments.size() && arguments[i] != "--"; ++i) {
+    const Flag* flag = find_flag(command, arguments[i]);
+    if (flag == nullptr) {
+      // Or a mistyped "-ngl" would be reported as a bad value for "-n".
+      const bool is_word = is_long_with_one_dash(arguments[i]) && std::isalpha(static_cast<uint8_t>(arguments[i][2]));
+      if (is_word) throw UsageError(command.name + " has no flag " + arguments[i]);
+      continue;
+    }
+    arguments[i] = names_of(*flag).back();
+    if (!flag->value_name.empty()) ++i;
+  }
+}
+
+class HelpFormatter : public CLI::Formatter {
+ public:
+  explicit HelpFormatter(const Command& command) : command_(command) { column_width(38); }
+
+  std::string make_option_name(const CLI::Option* option, bool is_positional) const override {
+    const Flag* flag = find_flag(command_, option->get_name());
+    return flag != nullptr ? flag->names : CLI::Formatter::make_option_name(option, is_positional);
+  }
+
+ private:
+  const Command& command_;
+};
+
+void declare_flag(CLI::App& app, const Flag& flag) {
+  std::vector<std::string> names = names_of(flag);
+  std::erase_if(names, is_long_with_one_dash);
+  const auto set = [&flag, name = names.back()](const std::string& value) {
+    try {
+      flag.set(value);
+    } catch (const Error& error) {
+      throw UsageError(name + ": " + error.what());
+    }
+  };
+  if (flag.value_name.empty()) {
+    app.add_flag_callback(CLI::detail::join(names), [set] { set(""); }, flag.help);
+  } else {
+    app.add_option_function<std::string>(CLI::detail::join(names), set, flag.help)
+        ->type_name(flag.value_name)
+        ->trigger_on_parse();
+  }
+}
+
+}  // namespace
+
+const Command* parse_command_line(std::span<const Command> commands, std::vector<std::string> arguments) {
+  CLI::App app("Runs DeepSeek models, with the same bits whatever the chunking, threads, caching or placement.",
+               "lockstep");
+  app.set_version_flag("--version", "lockstep " LOCKSTEP_VERSION);
+  app.require_subcommand(1);
+  const Command* chosen = nullptr;
+  for (const Command& command : commands) {
+    CLI::App& subcommand = *app.add_subcommand(command.name, command.summary);
+    subcommand.formatter(std::make_shared<HelpFormatter>(command));
+    for (const Flag& flag : command.flags.all()) declare_flag(subcommand, flag);
+    if (!arguments.empty() && arguments[0] == command.name) chosen = &command;
+  }
+  if (chosen != nullptr) {
+    use_long_names(*chosen, arguments);
+  } else if (arguments.empty()) {
+    throw UsageError("name a command");
+  } else if (!arguments[0].starts_with('-')) {
+    throw UsageError("there is no command " + arguments[0]);
+  }
+
+  try {
+    std::ranges::reverse(arguments);
+    app.parse(arguments);
+  } catch (const CLI::Success& request) {
+    std::ostringstream text;
+    app.exit(request, text);
+    write_output(text.str());
+    return nullptr;
+  } catch (const CLI::ParseError& error) {
+    throw UsageError(error.what());
+  }
+  if (chosen == nullptr) throw UsageError("name the command first");
+  return chosen;
+}
+
+}  // namespace lockstep

@@ -1,0 +1,14 @@
+#pragma once
+
+#include "cli/command.h"
+
+namespace lockstep {
+
+// Each is in the file of its name.
+Command inspect_command();
+Command logits_command();
+Command pull_command();
+Command run_command();
+Command tokenize_command();
+
+}  // namespace lockstep

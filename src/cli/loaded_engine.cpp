@@ -1,0 +1,62 @@
+#include "cli/loaded_engine.h"
+
+#include <map>
+
+#include "backend/reference/reference_device.h"
+
+namespace lockstep {
+namespace {
+
+constexpr int64_t kMostThreads = 1024;
+
+Flag cache_type_flag(std::string names, const std::string& what, TensorType& variable) {
+  const auto set = [&variable](const std::string& name) {
+    const std::map<std::string, TensorType> types = {
+        {"f16", TensorType::F16}, {"f32", TensorType::F32}, {"q8_0", TensorType::Q8_0}, {"q4_0", TensorType::Q4_0}};
+    if (!types.contains(name)) fail("{:?} is not a cache type; use f16, f32, q8_0 or q4_0", name);
+    variable = types.at(name);
+  };
+  return {std::move(names), "TYPE", "How " + what + " are cached: f16 (default), f32, q8_0 or q4_0", set};
+}
+
+Flag chunk_flag(std::string names, std::string help, int64_t& variable) {
+  return {std::move(names), "N", std::move(help),
+          [&variable](const std::string& value) { variable = parse_integer(value, 1, INT32_MAX); }};
+}
+
+}  // namespace
+
+void ModelOptions::declare(Flags& flags) {
+  choice.declare(flags);
+  flags.integer("-t,--threads", threads, -1, kMostThreads, "Threads; 0 for one on each core");
+  flags.integer("-c,--ctx-size", context_tokens, 0, INT32_MAX,
+                "The most tokens in a sequence; 0 for the model's own length, up to 32768");
+  flags.add(chunk_flag("-b,--batch-size", "The most tokens in one pass (default: 2048)", batch_tokens));
+  flags.add(chunk_flag("-ub,--ubatch-size", "The same; of the two, the smaller counts", micro_batch_tokens));
+  flags.add(cache_type_flag("-ctk,--cache-type-k", "keys", cache_types.keys));
+  flags.add(cache_type_flag("-ctv,--cache-type-v", "values", cache_types.values));
+  flags.add({"-dev,--device", "LIST", "The accelerators to use; none for the CPU alone", [](const std::string& list) {
+               if (list != "none") fail("there is no device {:?}; use none", list);
+             }});
+}
+
+int ModelOptions::thread_count() const { return threads > 0 ? static_cast<int>(threads) : 1; }
+
+EngineOptions ModelOptions::engine_options() const {
+  EngineOptions options{.context_tokens = context_tokens};
+  const auto [smaller, larger] = std::minmax(batch_tokens, micro_batch_tokens);
+  if (larger > 0) options.chunk_tokens = smaller > 0 ? smaller : larger;
+  return options;
+}
+
+std::unique_ptr<Placement> make_placement(const ModelOptions& /*options*/, const Gguf& /*file*/) {
+  return place_on(make_reference_device());
+}
+
+LoadedEngine::LoadedEngine(const ModelOptions& options)
+    : file(options.choice.resolve()),
+      placement(make_placement(options, file)),
+      model(file, *placement, options.cache_types),
+      engine(model, options.engine_options()) {}
+
+}  // namespace lockstep

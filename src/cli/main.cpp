@@ -1,0 +1,39 @@
+#include <array>
+#include <cstdio>
+
+#include "cli/commands.h"
+#include "cli/output.h"
+#include "cli/signals.h"
+
+namespace lockstep {
+namespace {
+
+int run_program(std::vector<std::string> arguments) {
+  const std::array commands = {run_command(), logits_command(), tokenize_command(), inspect_command(), pull_command()};
+  const Command* command = parse_command_line(commands, std::move(arguments));
+  return command != nullptr ? command->run() : 0;
+}
+
+// Messages quote files, and must not throw when standard error is closed.
+void report_failure(std::string_view message, const char* advice = "") noexcept {
+  std::fprintf(stderr, "lockstep: %s%s\n", printable(message, true).c_str(), advice);
+}
+
+}  // namespace
+}  // namespace lockstep
+
+int main(int count, char** arguments) {
+  using namespace lockstep;
+  handle_signals();
+  try {
+    return run_program({arguments + 1, arguments + count});
+  } catch (const UsageError& error) {
+    report_failure(error.what(), "\nSee lockstep --help, or lockstep COMMAND --help.");
+    return 2;
+  } catch (const std::bad_alloc&) {
+    std::fputs("lockstep: out of memory; try a smaller --ubatch-size, --ctx-size or model\n", stderr);
+  } catch (const std::exception& error) {
+    report_failure(error.what());
+  }
+  return 1;
+}

@@ -1,0 +1,126 @@
+#include <cmath>
+#include <random>
+
+#include "base/log.h"
+#include "cli/commands.h"
+#include "cli/loaded_engine.h"
+#include "cli/output.h"
+#include "cli/signals.h"
+#include "cli/stopwatch.h"
+#include "cli/text_input.h"
+#include "sampling/sampler.h"
+#include "text/tokenizer.h"
+#include "text/utf8_stream.h"
+
+namespace lockstep {
+namespace {
+
+struct RunOptions {
+  ModelOptions model;
+  TextInput prompt;
+  SamplingOptions sampling;
+  int64_t seed = -1;
+  int64_t most_tokens = 256;
+  bool ignore_end = false;
+
+  void declare(Flags& flags) {
+    model.declare(flags);
+    prompt.declare(flags);
+    flags.integer("-n,--predict,--n-predict", most_tokens, -1, INT32_MAX,
+                  "The most tokens to generate; -1 for as many as fit the context");
+    flags.real("--temp,--temperature", sampling.temperature, "0 always takes the likeliest token");
+    flags.integer("--top-k", sampling.top_k, -1, INT32_MAX, "Keep this many tokens; 0 is off");
+    flags.real("--top-p", sampling.top_p, "Keep this share of the probability; 1 is off");
+    flags.real("--min-p", sampling.min_p, "Keep tokens at least this likely relative to the best; 0 is off");
+    flags.real("--repeat-penalty", sampling.repeat_penalty, "Divides the logits of recent tokens");
+    flags.integer("--repeat-last-n", sampling.repeat_last_n, -1, INT32_MAX, "How many tokens are recent; -1 for all");
+    flags.real("--presence-penalty", sampling.presence_penalty, "Taken off a recent token's logit once");
+    flags.real("--frequency-penalty", sampling.frequency_penalty, "Taken off for each recent occurrence");
+    flags.integer("-s,--seed", seed, -1, INT64_MAX, "The same seed gives the same text; -1 for a random one");
+    flags.toggle("--ignore-eos", ignore_end, "Never draw a token that ends the text");
+  }
+};
+
+void log_rate(std::string_view what, int64_t tokens, double seconds) {
+  log_line("{:<12}{} tokens in {:.2f} s, {:.1f} tokens/s", what, tokens, seconds,
+           tokens > 0 ? static_cast<double>(tokens) / seconds : 0.0);
+}
+
+// Draws and prints the tokens that follow a sequence.
+class Completion {
+ public:
+  Completion(const RunOptions& options, const Engine& engine, const Tokenizer& tokenizer, Sampler& sampler)
+      : options_(options), engine_(engine), tokenizer_(tokenizer), sampler_(sampler) {
+    for (Token token = 0; options.ignore_end && token < drawable(); ++token) {
+      if (tokenizer.ends_generation(token)) banned_.push_back(token);
+    }
+  }
+
+  // `logits` are those of the sequence's last token. Returns why it stopped.
+  std::string_view generate(Sequence& sequence, std::vector<float> logits) {
+    for (;; ++generated_) {
+      if (stop_requested()) return "interrupted";
+      if (generated_ == options_.most_tokens) return "at the limit of -n";
+      if (sequence.size() == engine_.options().context_tokens) return "the context (-c) is full";
+      for (const Token token : banned_) logits[token] = -INFINITY;
+      const Token token = sampler_.sample(std::span(logits).first(drawable()), sequence.tokens());
+      if (tokenizer_.ends_generation(token)) return "at the end of the text";
+      if (!tokenizer_.is_control(token)) write_output(text_.push(tokenizer_.piece(token)));
+      logits = engine_.next_logits(sequence, {&token, 1});
+    }
+  }
+
+  void finish() { write_output(text_.finish() + "\n"); }
+  int64_t generated() const { return generated_; }
+
+ private:
+  // Many models pad their vocabulary with rows that no text has.
+  int64_t drawable() const { return std::min(tokenizer_.size(), engine_.model().vocabulary_size()); }
+
+  const RunOptions& options_;
+  const Engine& engine_;
+  const Tokenizer& tokenizer_;
+  Sampler& sampler_;
+  std::vector<Token> banned_;
+  Utf8Stream text_;
+  int64_t generated_ = 0;
+};
+
+int run(const RunOptions& options) {
+  const std::string text = options.prompt.as_typed();
+  SamplingOptions sampling = options.sampling;
+  sampling.seed = options.seed >= 0 ? options.seed : std::random_device()();
+  Sampler sampler(sampling);
+
+  const Stopwatch loading;
+  const LoadedEngine loaded(options.model);
+  const Engine& engine = loaded.engine;
+  const Tokenizer tokenizer(loaded.file.metadata());
+  log_line("{:<12}{:.2f} s", "load:", loading.seconds());
+  log_line("{:<12}{}", "seed:", sampling.seed);
+
+  const std::vector<Token> prompt = tokenizer.encode_prompt(text);
+  if (prompt.empty()) fail("the prompt is empty, and this model has no token to begin a text with");
+  Sequence sequence = engine.new_sequence();
+  defer_first_interrupt();
+  const Stopwatch reading;
+  std::vector<float> logits = engine.next_logits(sequence, prompt);
+  log_rate("prompt:", sequence.size(), reading.seconds());
+
+  Utf8Stream echo;
+  write_output(echo.push(text));
+  write_output(echo.finish());
+  Completion completion(options, engine, tokenizer, sampler);
+  const Stopwatch generating;
+  const std::string_view reason = completion.generate(sequence, std::move(logits));
+  completion.finish();
+  log_rate("generation:", completion.generated(), generating.seconds());
+  log_line("{:<12}{}", "stopped:", reason);
+  return 0;
+}
+
+}  // namespace
+
+Command run_command() { return make_command("run", "Continue a text, with no chat format", run); }
+
+}  // namespace lockstep

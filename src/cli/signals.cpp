@@ -1,0 +1,42 @@
+#include "cli/signals.h"
+
+#include <unistd.h>
+
+#include <atomic>
+#include <csignal>
+#include <string_view>
+
+namespace lockstep {
+namespace {
+
+std::atomic<bool> interrupt_is_deferred = false;
+std::atomic<bool> interrupted = false;
+
+[[noreturn]] void exit_from_handler(std::string_view message) {
+  [[maybe_unused]] const ssize_t written = write(STDERR_FILENO, message.data(), message.size());
+  _exit(1);
+}
+
+void on_interrupt(int /*signal*/) {
+  if (!interrupt_is_deferred || interrupted.exchange(true)) exit_from_handler("\nlockstep: interrupted\n");
+}
+
+void on_bus_error(int /*signal*/) {
+  exit_from_handler("\nlockstep: a file in use has become shorter or cannot be read; check the file and its disk\n");
+}
+
+}  // namespace
+
+void handle_signals() {
+  // Ignored, these two come back as errors from write().
+  std::signal(SIGPIPE, SIG_IGN);
+  std::signal(SIGXFSZ, SIG_IGN);
+  std::signal(SIGBUS, on_bus_error);
+  for (const int number : {SIGINT, SIGTERM}) std::signal(number, on_interrupt);
+}
+
+void defer_first_interrupt() { interrupt_is_deferred = true; }
+
+bool stop_requested() { return interrupted; }
+
+}  // namespace lockstep

@@ -1,0 +1,12 @@
+#pragma once
+
+namespace lockstep {
+
+// Turns the signals that a user or a failing file can cause into errors and exit statuses.
+void handle_signals();
+
+// From now on, the first Ctrl-C or SIGTERM only sets stop_requested(). The second ends the program.
+void defer_first_interrupt();
+bool stop_requested();
+
+}  // namespace lockstep

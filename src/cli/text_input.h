@@ -1,0 +1,24 @@
+#pragma once
+
+#include <optional>
+
+#include "base/numbers.h"
+#include "cli/flags.h"
+
+namespace lockstep {
+
+// -p or -f.
+struct TextInput {
+  std::optional<std::string> text;
+  std::optional<std::string> file;
+
+  void declare(Flags& flags);
+  std::string exact_bytes() const;
+  // A file as its author saw it in an editor: without a byte order mark or a last line break, and with LF for CRLF.
+  std::string as_typed() const;
+};
+
+// Token ids separated by white space. There is at least one.
+std::vector<Token> read_token_file(const std::string& path);
+
+}  // namespace lockstep
