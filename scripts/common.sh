@@ -53,8 +53,8 @@ libraries_match() {
 need_build_environment() {
   has g++ && has cmake && has ninja && libraries_match && return
   need_programs g++ cmake ninja
-  if ! g++ -E -x c++ - <<<'#include <curl/curl.h>' &>/dev/null; then
-    apt_install libcurl4-openssl-dev ca-certificates || echo "Going on without libcurl: models cannot be downloaded."
+  if ! g++ -E -x c++ -include curl/curl.h -include openssl/evp.h /dev/null &>/dev/null; then
+    apt_install libcurl4-openssl-dev libssl-dev ca-certificates || echo "Going on without model downloads."
   fi
   libraries_match && return
 
