@@ -195,6 +195,7 @@ ParsedGguf parse_gguf(std::span<const std::byte> file) {
 
   std::vector<TensorEntry> entries;
   cursor.require(tensor_count, kSmallestTensorEntryBytes);
+  entries.reserve(tensor_count);
   for (uint64_t i = 0; i < tensor_count; ++i) entries.push_back(read_tensor_entry(cursor));
 
   // A file without tensors may end before the padding.
