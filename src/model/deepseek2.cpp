@@ -1,9 +1,12 @@
 // DeepSeek V2, V3, R1 and Kimi-K2: multi-head latent attention in its absorbed form, then dense or routed experts.
+// V3.2 adds an indexer, and attends only to the rows that it selects.
 
 #include "model/architectures.h"
 #include "model/feed_forward.h"
+#include "model/indexer.h"
 #include "model/latent_weights.h"
 #include "model/rotary.h"
+#include "model/slices.h"
 
 namespace lockstep {
 namespace {
@@ -56,8 +59,7 @@ class DeepSeek2 : public Architecture {
     const double correction = 1 + settings.real("rope.scaling.yarn_log_multiplier", 0) * log_factor;
     scale_ = static_cast<float>(correction * correction / std::sqrt(shape_.plain + shape_.rotary));
 
-    const int64_t blocks = settings.count("block_count", {}, Settings::kMostLayers);
-    const int64_t count = blocks - settings.integer("nextn_predict_layers", 0, blocks - 1, 0);
+    const int count = loader.blocks_before_drafts();
     for (int index = 0; index < count; ++index) layers_.push_back(load_layer(loader, index));
   }
 
@@ -76,12 +78,16 @@ class DeepSeek2 : public Architecture {
  private:
   enum Carried { kResidual, kAngles };
 
-  // The heads' arrays take 640 KiB a token in R1, so a long chunk goes through them in slices.
-  static constexpr int64_t kSliceTokens = 256;
-
   struct QueryLatent {
     Linear down;
     NormWeights norm;
+  };
+
+  struct Sparsity {
+    Indexer indexer;
+    Linear to_key;
+    NormWeights key_norm;
+    int keys;  // the stream
   };
 
   struct Layer {
@@ -94,6 +100,7 @@ class DeepSeek2 : public Architecture {
     AbsorbedWeights absorbed;
     Linear output;
     FeedForwardBlock feed_forward;
+    std::optional<Sparsity> sparsity;
   };
 
   // Returns whether any token goes on.
@@ -106,6 +113,7 @@ class DeepSeek2 : public Architecture {
     pass.normalise(row.columns(0, shape_.latent), layer.latent_norm);
     device.rotate(row.last_columns(shape_.rotary), {pass.carried(kAngles), Pairing::Adjacent});
     pass.store(layer.latents, row);
+    if (layer.sparsity) write_index_keys(pass, *layer.sparsity, x);
     if (!pass.keep_outputs({&x})) return false;
 
     View query_input = x;
@@ -113,18 +121,30 @@ class DeepSeek2 : public Architecture {
       query_input = pass.project(layer.query_latent->down, x);
       pass.normalise(query_input, layer.query_latent->norm);
     }
+    const View angles = pass.carried(kAngles);
+    const IndexView selection = layer.sparsity ? layer.sparsity->indexer.select(pass, {x, query_input, angles},
+                                                                                pass.visible(layer.sparsity->keys))
+                                               : IndexView{};
     const CachedRows latents = pass.visible(layer.latents);
-    for (int64_t first = 0; first < pass.tokens(); first += kSliceTokens) {
-      const Scratch::Scope slice_scope(device.scratch());
-      const int64_t count = std::min(kSliceTokens, pass.tokens() - first);
-      const View queries = absorbed_queries(pass, layer, query_input.token_range(first, count),
-                                            pass.carried(kAngles).token_range(first, count));
-      const View attended = device.scratch().view(count, shape_.heads, shape_.latent);
-      device.attend({.queries = queries, .scale = scale_, .history = latents.token_range(first, count)}, attended);
+    for_each_slice(pass, pass.all_slots(), [&](SlotRange slice) {
+      const View queries = absorbed_queries(pass, layer, slice.of(query_input), slice.of(angles));
+      const View attended = device.scratch().view(slice.count, shape_.heads, shape_.latent);
+      device.attend({.queries = queries,
+                     .scale = scale_,
+                     .history = slice.of(latents),
+                     .selection = selection.width == 0 ? IndexView{} : slice.of(selection)},
+                    attended);
       const View values = pass.project(layer.absorbed.latent_to_value, attended);
-      device.add(pass.project(layer.output, values.joined()), pass.residual().token_range(first, count));
-    }
+      device.add(pass.project(layer.output, values.joined()), slice.of(pass.residual()));
+    });
     return true;
+  }
+
+  static void write_index_keys(Pass& pass, const Sparsity& sparsity, View x) {
+    const View keys = pass.project(sparsity.to_key, x);
+    pass.normalise(keys, sparsity.key_norm);
+    sparsity.indexer.rotate(pass, keys, pass.carried(kAngles));
+    pass.store(sparsity.keys, keys);
   }
 
   // [tokens, heads, latent + rotary]: queries that multiply the cached rows directly.
@@ -159,7 +179,21 @@ class DeepSeek2 : public Architecture {
             load_absorbed(weights, shape_),
             weights.linear("attn_output", shape_.heads * shape_.value, width),
             dense ? FeedForwardBlock(weights, width, settings.count("feed_forward_length"))
-                  : FeedForwardBlock(weights, width, read_deepseek2_experts(loader, weights))};
+                  : FeedForwardBlock(weights, width, read_deepseek2_experts(loader, weights)),
+            settings.architecture() == "deepseek32" ? std::optional(load_sparsity(weights, rank)) : std::nullopt};
+  }
+
+  Sparsity load_sparsity(const Weights& weights, int64_t query_rank) const {
+    constexpr float kLayerNormEpsilon = 1e-6f;  // it has no key
+    weights.settings().require(query_rank > 0, "attention.q_lora_rank",
+                               "must be set: the indexer reads the query latent");
+    const IndexerShape shape = read_indexer_shape(weights.settings(), shape_.rotary);
+    const int64_t width = embedding_.columns();
+    return {{weights, shape, width, query_rank, Pairing::HalfSplit},
+            weights.linear("indexer.attn_k", width, shape.width),
+            {kLayerNormEpsilon, weights.vector("indexer.k_norm", {shape.width}),
+             weights.vector("indexer.k_norm", {shape.width}, ".bias")},
+            weights.stream({.name = "index_keys", .type = kIndexKeyType, .width = shape.width})};
   }
 
   const Tensor& embedding_;

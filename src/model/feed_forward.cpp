@@ -40,9 +40,9 @@ MixtureOfExperts::MixtureOfExperts(const Weights& weights, int64_t width, const 
       routing_(shape.routing),
       used_(shape.used),
       experts_(weights.experts(expert_sources(weights, width, shape))) {
-  for (const char* ending : {".weight", ".bias"}) {
-    if (weights.has("exp_probs_b", ending)) bias_ = weights.vector("exp_probs_b", {shape.count}, ending);
-  }
+  const char* ending = weights.has("exp_probs_b") ? ".weight" : ".bias";
+  if (shape.needs_bias || weights.has("exp_probs_b", ending))
+    bias_ = weights.vector("exp_probs_b", {shape.count}, ending);
   routing_.bias = bias_.data();
   if (shape.shared > 0) shared_.emplace(weights, "_shexp", width, shape.shared * shape.hidden, shape.shared_limit);
 }

@@ -28,6 +28,7 @@ struct ExpertShape {
   int64_t hidden;
   int64_t shared = 0;  // experts that every token uses, kept as one wide one
   Routing routing;     // without its bias, which is a tensor
+  bool needs_bias = false;
   float limit = INFINITY;
   float shared_limit = INFINITY;
 };

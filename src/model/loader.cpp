@@ -16,6 +16,15 @@ const Tensor& Loader::embedding() const {
   return table;
 }
 
+int Loader::blocks_before_drafts() const {
+  const int64_t blocks = settings.count("block_count", {}, Settings::kMostLayers);
+  const int64_t drafts = settings.integer("nextn_predict_layers", 0, blocks - 1, 0);
+  if (drafts > 0 && file.find("blk.0.attn_norm.weight") == nullptr) {
+    fail("the file holds only draft blocks, which cannot run alone; name the main model's file");
+  }
+  return static_cast<int>(blocks - drafts);
+}
+
 Weights Loader::layer(int index) { return {*this, index, fmt::format("blk.{}.", index)}; }
 
 Weights Loader::outside_layers(int device_of_layer) { return {*this, device_of_layer, ""}; }
@@ -57,7 +66,11 @@ Vector Weights::vector(std::string_view name, std::initializer_list<int64_t> sha
 }
 
 NormWeights Weights::norm(std::string_view name, int64_t width) const {
-  return {static_cast<float>(loader_.settings.real("attention.layer_norm_rms_epsilon")), vector(name, {width}), {}};
+  return {plain_norm().epsilon, vector(name, {width}), {}};
+}
+
+NormWeights Weights::plain_norm() const {
+  return {static_cast<float>(loader_.settings.real("attention.layer_norm_rms_epsilon"))};
 }
 
 MatrixSource Weights::source(std::string_view name, int64_t columns, int64_t rows, int64_t groups) const {

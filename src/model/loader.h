@@ -41,8 +41,9 @@ struct Loader {
   std::vector<StreamSpec>& streams;
   std::vector<std::shared_ptr<Experts>>& experts;
 
-  const Tensor& embedding() const;  // [embedding_length, vocabulary]; it stays in the file
-  Weights layer(int index);         // the tensors "blk.<index>.*"
+  const Tensor& embedding() const;   // [embedding_length, vocabulary]; it stays in the file
+  int blocks_before_drafts() const;  // block_count without nextn_predict_layers
+  Weights layer(int index);          // the tensors "blk.<index>.*"
   Weights outside_layers(int device_of_layer);
 };
 
@@ -51,6 +52,9 @@ class Weights {
  public:
   Weights(Loader& loader, int layer, std::string prefix) : loader_(loader), layer_(layer), prefix_(std::move(prefix)) {}
 
+  const Settings& settings() const { return loader_.settings; }
+  const CacheTypes& cache_types() const { return loader_.cache_types; }
+
   bool has(std::string_view name, std::string_view ending = ".weight") const;
   const Tensor& tensor(std::string_view name, std::initializer_list<int64_t> shape,
                        std::string_view ending = ".weight") const;
@@ -58,6 +62,7 @@ class Weights {
                             std::string_view ending = ".weight") const;
   Vector vector(std::string_view name, std::initializer_list<int64_t> shape, std::string_view ending = ".weight") const;
   NormWeights norm(std::string_view name, int64_t width) const;  // with the file's epsilon
+  NormWeights plain_norm() const;                                // the same without a weight
 
   // The tensor may be [columns, rows, groups] or [columns, rows · groups].
   MatrixSource source(std::string_view name, int64_t columns, int64_t rows, int64_t groups = 1) const;

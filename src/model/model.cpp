@@ -13,8 +13,9 @@ namespace {
 
 std::unique_ptr<Architecture> load_architecture(Loader& loader) {
   const std::map<std::string, decltype(&load_llama)> known = {
-      {"deepseek2", load_deepseek2}, {"llama", load_llama},    {"qwen2", load_llama},
-      {"qwen3", load_llama},         {"qwen3moe", load_llama},
+      {"deepseek2", load_deepseek2},   {"deepseek32", load_deepseek2}, {"deepseek4", load_deepseek4},
+      {"deepseek41", load_deepseek41}, {"llama", load_llama},          {"qwen2", load_llama},
+      {"qwen3", load_llama},           {"qwen3moe", load_llama},
   };
   const auto found = known.find(loader.settings.architecture());
   if (found != known.end()) return found->second(loader);

@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "base/mapped_file.h"
+#include "model/table_rows.h"
 
 namespace lockstep {
 namespace {
@@ -10,14 +10,9 @@ namespace {
 // Bounds the logits held at once; 128 rows of DeepSeek's are 63 MiB.
 constexpr int64_t kLogitRows = 128;
 
-struct SlotRange {
-  int64_t first;
-  int64_t count;
-};
-
 // Closes the gaps between the kept ranges of an array.
 void compact(Device& device, std::span<const SlotRange> kept, int64_t total, View& array) {
-  if (kept.size() <= 1) {
+  if (kept.size() <= 1 || array.width == 0) {
     array = array.token_range(kept.empty() ? 0 : kept[0].first, total);
     return;
   }
@@ -82,11 +77,13 @@ void Pass::enter(Device& device) {
     carried_scopes_.emplace_back(device.scratch());
   }
   Device* previous = std::exchange(device_, &device);
-  for (View& array : carried_) array = upload(download(*previous, array), array.token_stride).as_heads(array.heads);
+  for (View& array : carried_) {
+    if (array.width > 0) array = upload(download(*previous, array), array.token_stride).as_heads(array.heads);
+  }
 }
 
 bool Pass::keep_outputs(std::initializer_list<View*> live) {
-  const auto is_done = [&](Slot slot) { return slot.position < runs_[slot.run].schedule->input_from(layer_ + 1); };
+  const auto is_done = [&](Slot slot) { return !reaches(slot, layer_ + 1); };
   if (std::ranges::none_of(slots_, is_done)) return true;
 
   std::vector<SlotRange> kept;
@@ -112,7 +109,17 @@ CachedRows Pass::rows(int stream, std::span<const Slot> slots, const RangeOf& ra
   return {spec.type, spec.width, ranges};
 }
 
-CachedRows Pass::append(int stream) {
+bool Pass::owes(int stream, Slot slot) const {
+  const StreamSpec& spec = model_.streams()[stream];
+  const int64_t held = runs_[slot.run].sequence->stream(stream).end();
+  return spec.rows_after(slot.position + 1) > std::max(held, spec.rows_after(slot.position));
+}
+
+SlotRange Pass::owing(int stream) const {
+  return covering_range(tokens(), [&](int64_t token) { return owes(stream, slots_[token]); });
+}
+
+CachedRows Pass::append(int stream, std::span<const Slot> slots) {
   const StreamSpec& spec = model_.streams()[stream];
   assert(spec.layer == layer_);
   std::vector<int64_t> owed_from;
@@ -121,15 +128,15 @@ CachedRows Pass::append(int stream) {
     owed_from.push_back(held.end());
     held.extend(spec, spec.rows_after(run.end));
   }
-  return rows(stream, slots_, [&](Slot slot) {
+  return rows(stream, slots, [&](Slot slot) {
     const int64_t end = spec.rows_after(slot.position + 1);
     return std::pair(std::clamp(owed_from[slot.run], spec.rows_after(slot.position), end), end);
   });
 }
 
-CachedRows Pass::visible(int stream) {
+CachedRows Pass::visible(int stream, std::span<const Slot> slots) {
   const StreamSpec& spec = model_.streams()[stream];
-  return rows(stream, slots_, [&](Slot slot) {
+  return rows(stream, slots, [&](Slot slot) {
     return std::pair(spec.first_needed(slot.position), spec.rows_after(slot.position + 1));
   });
 }
@@ -140,22 +147,11 @@ View Pass::upload(std::span<const float> values, int64_t width) {
   return array;
 }
 
-View Pass::look_up(const Tensor& table, std::span<const int64_t> indices) {
-  const int64_t width = table.columns();
-  std::vector<float> values(indices.size() * width);
-  for (int64_t i = 0; i < std::ssize(indices); ++i) {
-    const std::span row(table.row(indices[i]), row_bytes(table.type, width));
-    fetch_pages(row);
-    decode_row(table.type, row.data(), std::span(values).subspan(i * width, width));
-  }
-  return upload(values, width);
-}
-
 View Pass::embed(const Tensor& table) {
   std::vector<int64_t> indices;
   indices.reserve(slots_.size());
   for (const Slot slot : slots_) indices.push_back(history(slot).back());
-  return look_up(table, indices);
+  return upload(read_rows(table, indices), table.columns());
 }
 
 View Pass::normalised(View x, const NormWeights& weights) {

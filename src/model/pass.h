@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "model/loader.h"
+#include "model/slot_range.h"
 #include "state/schedule.h"
 
 namespace lockstep {
@@ -41,6 +42,10 @@ class Pass {
 
   Device& device() const { return *device_; }
   std::span<const Slot> slots() const { return slots_; }
+  std::span<const Slot> slots(SlotRange range) const { return slots().subspan(range.first, range.count); }
+  SlotRange all_slots() const { return {0, tokens()}; }
+  // Whether the slot will still be there at the start of a layer.
+  bool reaches(Slot slot, int layer) const { return slot.position >= runs_[slot.run].schedule->input_from(layer); }
   int64_t tokens() const { return std::ssize(slots_); }
   // The slot's sequence up to and including its own token.
   std::span<const Token> history(Slot slot) const {
@@ -56,19 +61,24 @@ class Pass {
   // must not overlap. Other views become stale. Returns whether any token is left.
   bool keep_outputs(std::initializer_list<View*> live);
 
-  // Adds the rows that the slots owe a stream of this layer, and returns where each one's goes, if anywhere.
-  CachedRows append(int stream);
-  void store(int stream, View rows) { device_->store(rows, append(stream)); }
-  // What each slot sees of a history or a window, its own row included.
-  CachedRows visible(int stream);
+  // Whether a slot makes a row that a stream of this layer lacks, and the shortest range with all such slots.
+  bool owes(int stream, Slot slot) const;
+  SlotRange owing(int stream) const;
+  // Adds the rows that the pass owes the stream, and returns where each slot's goes, if anywhere. `slots` must hold all
+  // that owe one.
+  CachedRows append(int stream, std::span<const Slot> slots);
+  void store(int stream, View rows) { device_->store(rows, append(stream, slots_)); }
+  // What each slot sees of a stream, its own row included.
+  CachedRows visible(int stream, std::span<const Slot> slots);
+  CachedRows visible(int stream) { return visible(stream, slots_); }
   // The rows [first, end) = range_of(slot) of a stream, for each of `slots`.
   using RangeOf = std::function<std::pair<int64_t, int64_t>(Slot)>;
   CachedRows rows(int stream, std::span<const Slot> slots, const RangeOf& range_of);
 
   View allocate(int64_t heads, int64_t width) { return device_->scratch().view(tokens(), heads, width); }
+  // If it is not needed, an array without columns or memory, which can be carried like any other.
+  View allocate_if(bool needed, int64_t width) { return needed ? allocate(1, width) : View{.tokens = tokens()}; }
   View upload(std::span<const float> values, int64_t width);
-  // The rows `indices` of a table in the file.
-  View look_up(const Tensor& table, std::span<const int64_t> indices);
   View embed(const Tensor& table);
 
   View normalised(View x, const NormWeights& weights);
@@ -83,9 +93,9 @@ class Pass {
     multiply(x, std::array{&linears...}, outs);
     return outs;
   }
+  void multiply(View x, std::span<const Linear* const> linears, std::span<const View> outs);
 
  private:
-  void multiply(View x, std::span<const Linear* const> linears, std::span<const View> outs);
   void enter(Device& device);
   void deliver(View array, int64_t first_slot, const LogitsSink& sink);
 

@@ -23,6 +23,16 @@ double Settings::factor(std::string_view name) const {
   return value == 0 ? 1 : value;
 }
 
+std::vector<int> Settings::layer_list(std::string_view name, int layers) const {
+  std::vector<int> list;
+  for (const int64_t layer : metadata_.integers(key(name))) {
+    if (layer < 0 || layer >= layers) fail("{} names layer {}, but there are {} layers", key(name), layer, layers);
+    require(list.empty() || layer > list.back(), name, "must list its layers in ascending order");
+    list.push_back(static_cast<int>(layer));
+  }
+  return list;
+}
+
 void Settings::require(bool holds, std::string_view name, std::string_view complaint) const {
   if (!holds) fail("{} {}", key(name), complaint);
 }

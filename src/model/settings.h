@@ -3,6 +3,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "format/metadata.h"
 
@@ -35,6 +36,7 @@ class Settings {
   std::string text(std::string_view name, std::string_view fallback) const {
     return metadata_.string(key(name), fallback);
   }
+  std::vector<int> layer_list(std::string_view name, int layers) const;  // ascending
 
   // Refuses the file unless `holds`: "<key> <complaint>".
   void require(bool holds, std::string_view name, std::string_view complaint) const;

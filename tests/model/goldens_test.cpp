@@ -28,7 +28,7 @@ TEST_P(FloatGolden, MatchesOnTheReferenceDevice) {
 
 INSTANTIATE_TEST_SUITE_P(, FloatGolden,
                          testing::Values("llama", "qwen2", "qwen3", "qwen3moe", "deepseek2-lite", "deepseek2-v3",
-                                         "deepseek2-legacy"));
+                                         "deepseek2-legacy", "deepseek32"));
 
 TEST(QuantisedGolden, IsAsCloseAsLlamaCpp) {
   constexpr double kLlamaCppError = 8.4e-4;  // with 8-bit activations, as here
