@@ -4,12 +4,14 @@
 Speed depends on shapes and types, not on what the weights mean, so every engine can be
 timed on the same file. Usage: synth_model.py SHAPE OUT.gguf (needs numpy and gguf).
 A SHAPE is the name of a file in shapes/ beside this script, or the path of such a file.
+In it, {"range": n} stands for the list 0 to n - 1, and a tensor "blk.N..." lists its layers last.
 """
 
 import argparse
 import json
 import math
 from pathlib import Path
+from typing import Any
 
 import gguf
 import numpy as np
@@ -78,6 +80,23 @@ def add_vocabulary(writer: gguf.GGUFWriter, size: int) -> None:
     )
 
 
+def expand_range(value: dict[str, Any]) -> Any:
+    return list(range(value["range"])) if value.keys() == {"range"} else value
+
+
+def expand_layers(entries: list[list[Any]]) -> list[list[Any]]:
+    """The tensors that are named in full, then the others layer by layer."""
+    tensors = [entry for entry in entries if len(entry) == 3]
+    repeated = [entry for entry in entries if len(entry) == 4]
+    for layer in sorted({layer for *_, layers in repeated for layer in layers}):
+        tensors += [
+            [name.replace("blk.N.", f"blk.{layer}."), dims, kind]
+            for name, dims, kind, layers in repeated
+            if layer in layers
+        ]
+    return tensors
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("shape")
@@ -85,8 +104,8 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=1)
     args = parser.parse_args()
     named = Path(__file__).parent / "shapes" / f"{args.shape}.json"
-    shape = json.loads((named if named.exists() else Path(args.shape)).read_text())
-    metadata, tensors = shape["metadata"], shape["tensors"]
+    shape = json.loads((named if named.exists() else Path(args.shape)).read_text(), object_hook=expand_range)
+    metadata, tensors = shape["metadata"], expand_layers(shape["tensors"])
 
     architecture = metadata.pop("general.architecture")[1]
     writer = gguf.GGUFWriter(args.out, architecture)
