@@ -73,11 +73,12 @@ void refuse_other_dialects(const Loader& loader) {
     if (settings.has(name)) refuse(dialect, settings.key(name));
   }
   // Their keys' spellings vary, and such a file must not run as if it had no Engram.
+  bool has_engram = false;
   for (const Tensor& tensor : loader.file.tensors()) {
     if (tensor.name.ends_with(".engram_wkv.weight")) refuse(kEarlyForks, tensor.name);
-    settings.require(tensor.name.find("engram") == std::string::npos, "ple.layers",
-                     "is missing, though the file has Engram tensors");
+    has_engram = has_engram || tensor.name.find("engram") != std::string::npos;
   }
+  settings.require(!has_engram, "ple.layers", "is missing, though the file has Engram tensors");
 }
 
 SharingPlan read_sharing_plan(const Loader& loader) {

@@ -1,12 +1,10 @@
 #include <gtest/gtest.h>
 
 #include "backend/reference/reference_device.h"
-#include "support/models.h"
+#include "variant.h"
 
 namespace lockstep::test {
 namespace {
-
-constexpr CacheTypes kF32Cache{TensorType::F32, TensorType::F32};
 
 class FloatGolden : public testing::TestWithParam<const char*> {};
 

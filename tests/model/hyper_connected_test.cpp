@@ -3,8 +3,8 @@
 #include <gtest/gtest.h>
 
 #include "backend/reference/reference_device.h"
-#include "support/models.h"
 #include "support/npy.h"
+#include "variant.h"
 
 namespace lockstep::test {
 namespace {
@@ -19,8 +19,6 @@ struct Tolerances {
 
 class HyperConnected : public testing::TestWithParam<Tolerances> {
  protected:
-  static constexpr CacheTypes kFloats{TensorType::F32, TensorType::F32};
-
   static void expect_close(std::span<const float> got, std::span<const float> expected, double tolerance) {
     const double error = largest_error(got, expected);
     RecordProperty("largest_error", testing::PrintToString(error));
@@ -35,11 +33,11 @@ TEST_P(HyperConnected, MatchesWithTheDefaultCache) {
 }
 
 TEST_P(HyperConnected, MatchesWithAnF32Cache) {
-  expect_close(LoadedModel(golden.model, kFloats).logits(golden.tokens), golden.logits, GetParam().with_f32_cache);
+  expect_close(LoadedModel(golden.model, kF32Cache).logits(golden.tokens), golden.logits, GetParam().with_f32_cache);
 }
 
 TEST_P(HyperConnected, MatchesOnTheReferenceDevice) {
-  const LoadedModel loaded(golden.model, kFloats, place_on(make_reference_device()));
+  const LoadedModel loaded(golden.model, kF32Cache, place_on(make_reference_device()));
   expect_close(loaded.logits(golden.tokens), golden.logits, GetParam().with_f32_cache);
 }
 
@@ -47,7 +45,7 @@ TEST_P(HyperConnected, HasTheExpectedStreamsAfterEachLayer) {
   const NpyArray expected = read_npy(golden.model.parent_path() / "layers.npy");  // [layers, last positions, S, width]
   const int64_t positions = expected.shape[1];
   const int64_t first = std::ssize(golden.tokens) - positions;
-  const LoadedModel loaded(golden.model, kFloats);
+  const LoadedModel loaded(golden.model, kF32Cache);
   const Engine engine(loaded.model, {});
   Sequence sequence = engine.new_sequence();
   const Request request{&sequence, golden.tokens, positions};
