@@ -2,7 +2,7 @@
 
 #include <map>
 
-#include "backend/reference/reference_device.h"
+#include "backend/cpu/cpu_device.h"
 
 namespace lockstep {
 namespace {
@@ -40,7 +40,7 @@ void ModelOptions::declare(Flags& flags) {
              }});
 }
 
-int ModelOptions::thread_count() const { return threads > 0 ? static_cast<int>(threads) : 1; }
+int ModelOptions::thread_count() const { return threads > 0 ? static_cast<int>(threads) : default_thread_count(); }
 
 EngineOptions ModelOptions::engine_options() const {
   EngineOptions options{.context_tokens = context_tokens};
@@ -49,8 +49,8 @@ EngineOptions ModelOptions::engine_options() const {
   return options;
 }
 
-std::unique_ptr<Placement> make_placement(const ModelOptions& /*options*/, const Gguf& /*file*/) {
-  return place_on(make_reference_device());
+std::unique_ptr<Placement> make_placement(const ModelOptions& options, const Gguf& /*file*/) {
+  return place_on(make_cpu_device(options.thread_count()));
 }
 
 LoadedEngine::LoadedEngine(const ModelOptions& options)

@@ -2,11 +2,11 @@
 #include <random>
 
 #include "base/log.h"
+#include "base/stopwatch.h"
 #include "cli/commands.h"
 #include "cli/loaded_engine.h"
 #include "cli/output.h"
 #include "cli/signals.h"
-#include "cli/stopwatch.h"
 #include "cli/text_input.h"
 #include "sampling/sampler.h"
 #include "text/tokenizer.h"

@@ -5,13 +5,13 @@
 #include <fstream>
 #include <iterator>
 
-#include "backend/reference/reference_device.h"
+#include "backend/cpu/cpu_device.h"
 #include "support/files.h"
 #include "support/npy.h"
 
 namespace lockstep::test {
 
-std::unique_ptr<Placement> host_placement(int /*threads*/) { return place_on(make_reference_device()); }
+std::unique_ptr<Placement> host_placement(int threads) { return place_on(make_cpu_device(threads)); }
 
 std::vector<float> LoadedModel::logits(std::span<const Token> tokens, int64_t chunk_tokens) const {
   const Engine engine(model, {.chunk_tokens = chunk_tokens, .context_tokens = std::ssize(tokens)});

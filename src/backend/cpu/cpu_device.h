@@ -1,15 +1,53 @@
 #pragma once
 
+#include <array>
 #include <memory>
 
-#include "backend/device.h"
+#include "backend/cpu/kernels/kernels.h"
+#include "backend/footprint.h"
+#include "backend/host/host_device.h"
 
 namespace lockstep {
+
+// What no implementation of some operations could avoid.
+struct Work {
+  double bytes = 0;                     // of weights and cached rows, each counted once in an operation
+  std::array<double, 3> products = {};  // by Multiplier
+
+  double& products_of(Multiplier multiplier) { return products[static_cast<size_t>(multiplier)]; }
+};
+
+// The vectorised kernels of the best instruction set that this processor has, on a pool of threads.
+class CpuDevice : public HostDevice {
+ public:
+  explicit CpuDevice(int threads);
+
+  std::string name() const override { return "CPU"; }
+  std::string arithmetic() const override { return "cpu-" + target_; }
+
+  Matrix load_matrix(const MatrixSource& source) override;
+  std::unique_ptr<Experts> load_experts(const ExpertSources& sources) override;
+  void multiply(View x, std::span<const Product> products) override;
+  void attend(const Attention& attention, View out) override;
+  void select(const Indexing& indexing, IndexView selection) override;
+
+  void run_experts(const ExpertLayout& layout, std::span<const ExpertJob> jobs, View x, View out);
+
+  Work& work() { return work_; }  // a running total
+
+ private:
+  Buffer allocate_weights(int64_t bytes);
+
+  std::string target_;
+  Work work_;
+  Buffer weight_arena_;
+  int64_t arena_used_ = 0;
+};
 
 // The physical cores that this process may use, by its affinity and its cgroup's quota.
 int default_thread_count();
 
-// The vectorised kernels for the best instruction set that this processor has.
 std::unique_ptr<Device> make_cpu_device(int threads);
+std::unique_ptr<Footprint> make_cpu_footprint(int threads);
 
 }  // namespace lockstep

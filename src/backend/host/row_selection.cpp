@@ -57,6 +57,11 @@ bool needs_selection(const Indexing& indexing, IndexView selection, int64_t toke
   return indexing.keys.count(token) > selection.width;
 }
 
+int64_t rows_ranked(const Indexing& indexing, int64_t token) {
+  const bool limited = has_too_many_blocks(indexing, token, Indexing::Candidates::Obey);
+  return limited ? indexing.blocks.width * indexing.block_rows : indexing.keys.count(token);
+}
+
 void select_rows(const Indexing& indexing, IndexView selection, int64_t token, const RowScorer& score) {
   if (!needs_selection(indexing, selection, token)) return;
   const std::vector<int32_t> rows = rows_to_rank(indexing, token);

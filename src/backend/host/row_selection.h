@@ -13,6 +13,9 @@ using RowScorer = std::function<void(std::span<const int32_t> rows, float* score
 // Whether Device::select has anything to write for this token.
 bool needs_selection(const Indexing& indexing, IndexView selection, int64_t token);
 
+// At most how many rows the token ranks.
+int64_t rows_ranked(const Indexing& indexing, int64_t token);
+
 // The ranking half of Device::select, for one token, in host memory.
 void select_rows(const Indexing& indexing, IndexView selection, int64_t token, const RowScorer& score);
 

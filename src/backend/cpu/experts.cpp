@@ -1,0 +1,170 @@
+#include "backend/cpu/experts.h"
+
+#include <numeric>
+
+#include "backend/cpu/packed_experts.h"
+#include "backend/cpu/products.h"
+
+namespace lockstep {
+namespace {
+
+int64_t panel_bytes_per_row(const ExpertLayout& layout) {
+  const int64_t gate = ProductBatch::token_bytes(layout.gate.type, layout.width);
+  const int64_t up = layout.up.type == layout.gate.type ? 0 : ProductBatch::token_bytes(layout.up.type, layout.width);
+  return std::max(gate + up, ProductBatch::token_bytes(layout.down.type, layout.hidden));
+}
+
+int64_t hidden_stride(const ExpertLayout& layout) { return round_up(layout.hidden, 16) * 2 + 16; }
+
+// Cuts jobs to panels, and calls run(panels, rows) for each run of them that has at most `most_rows` rows.
+template <class Run>
+void for_each_wave(std::span<const ExpertJob> jobs, int64_t most_rows, const Run& run) {
+  std::vector<ExpertJob> wave;
+  int64_t rows = 0;
+  for (const ExpertJob& job : jobs) {
+    for_each_panel(std::ssize(job.tokens), [&](int64_t first, int64_t count) {
+      if (rows + count > most_rows) {
+        run(std::span(wave), rows);
+        wave.clear();
+        rows = 0;
+      }
+      wave.push_back({job.weights, job.tokens.subspan(first, count), job.first_row + first});
+      rows += count;
+    });
+  }
+  if (rows > 0) run(std::span(wave), rows);
+}
+
+// `space` has expert_scratch_bytes(rows).
+void run_wave(CpuDevice& device, const ExpertLayout& layout, std::span<const ExpertJob> wave, int64_t rows, View x,
+              View out, std::byte* space) {
+  const int64_t stride = hidden_stride(layout);
+  const View gate{reinterpret_cast<float*>(space), rows, 1, layout.hidden, stride, layout.hidden};
+  View up = gate;
+  up.data += round_up(layout.hidden, 16);
+  ProductBatch batch(device, space + rows * stride * sizeof(float));
+
+  int64_t row = 0;
+  for (const ExpertJob& job : wave) {
+    const int64_t count = std::ssize(job.tokens);
+    const ProductBatch::Panel input = batch.add_input(layout.gate.type, x, job.tokens);
+    batch.add_product(input, job.weights + layout.gate.offset, gate.token_range(row, count));
+    batch.add_product(layout.up.type == layout.gate.type ? input : batch.add_input(layout.up.type, x, job.tokens),
+                      job.weights + layout.up.offset, up.token_range(row, count));
+    row += count;
+  }
+  batch.run();
+  device.swiglu(gate, up, layout.limit);
+
+  row = 0;
+  for (const ExpertJob& job : wave) {
+    const int64_t count = std::ssize(job.tokens);
+    batch.add_product(batch.add_input(layout.down.type, gate.token_range(row, count)), job.weights + layout.down.offset,
+                      out.token_range(job.first_row, count));
+    row += count;
+  }
+  batch.run();
+}
+
+class CpuExperts : public Experts {
+ public:
+  CpuExperts(CpuDevice& device, const ExpertSources& sources) : device_(device), packed_(device, sources) {}
+
+  void prepare() override { packed_.pack_all(); }
+
+  // Waves go by ascending expert, which is each token's slot order, so a wave's rows can be added as soon as it ends.
+  void mix(View x, IndexView chosen, View weights, View out) override {
+    if (x.tokens == 0) return;
+    const ExpertLayout& layout = packed_.layout();
+    const std::vector<ExpertJob> jobs = sort_by_expert(chosen, weights);
+    device_.work().bytes += static_cast<double>(std::ssize(jobs) * layout.bytes);
+    device_.for_each(out.tokens, out.width, [&](int64_t t) { std::fill_n(out.at(t), out.width, 0.0f); });
+
+    const Scratch::Scope scope(device_.scratch());
+    const int64_t most_rows = std::min(x.tokens * chosen.width, expert_wave_rows(layout));
+    const View results = device_.scratch().view(most_rows, 1, layout.width);
+    auto* space = device_.scratch().take<std::byte>(expert_scratch_bytes(layout, most_rows));
+    for_each_wave(jobs, most_rows, [&](std::span<ExpertJob> wave, int64_t rows) {
+      const int64_t first = wave[0].first_row;
+      for (ExpertJob& job : wave) job.first_row -= first;
+      run_wave(device_, layout, wave, rows, x, results, space);
+      add_rows(results.token_range(0, rows), first, out);
+    });
+  }
+
+ private:
+  std::vector<ExpertJob> sort_by_expert(IndexView chosen, View weights) {
+    std::vector<int64_t> next(packed_.count() + 1);
+    for (int64_t t = 0; t < chosen.tokens; ++t) {
+      for (int64_t slot = 0; slot < chosen.width; ++slot) ++next[chosen.at(t)[slot] + 1];
+    }
+    std::vector<int32_t> used;
+    for (int32_t expert = 0; expert < packed_.count(); ++expert) {
+      if (next[expert + 1] > 0) used.push_back(expert);
+    }
+    packed_.pack(used);
+    std::partial_sum(next.begin(), next.end(), next.begin());
+    row_tokens_.resize(next.back());
+    row_weights_.resize(next.back());
+
+    std::vector<ExpertJob> jobs;
+    jobs.reserve(used.size());
+    for (const int32_t e : used)
+      jobs.push_back({packed_.expert(e), std::span(row_tokens_).subspan(next[e], next[e + 1] - next[e]), next[e]});
+    for (int32_t t = 0; t < chosen.tokens; ++t) {
+      for (int64_t slot = 0; slot < chosen.width; ++slot) {
+        const int64_t row = next[chosen.at(t)[slot]]++;
+        row_tokens_[row] = t;
+        row_weights_[row] = weights.at(t)[slot];
+      }
+    }
+    return jobs;
+  }
+
+  // A token may own several of the rows, so threads divide the columns.
+  void add_rows(View results, int64_t first_row, View out) {
+    const int64_t piece = std::max<int64_t>(128, round_up(ceil_div(out.width, device_.workers().threads()), 16));
+    device_.for_each(ceil_div(out.width, piece), results.tokens * piece, [&](int64_t index) {
+      const int64_t start = index * piece;
+      for (int64_t row = 0; row < results.tokens; ++row) {
+        device_.row_kernels().add_scaled(results.at(row) + start, row_weights_[first_row + row],
+                                         std::min(piece, out.width - start),
+                                         out.at(row_tokens_[first_row + row]) + start);
+      }
+    });
+  }
+
+  CpuDevice& device_;
+  PackedExperts packed_;
+  std::vector<int32_t> row_tokens_;  // of the present call's rows, by expert
+  std::vector<float> row_weights_;
+};
+
+}  // namespace
+
+int64_t expert_wave_rows(const ExpertLayout& layout) {
+  constexpr int64_t kResultBytes = 4 << 20;  // so that a wave's arrays stay in the last cache
+  return std::clamp<int64_t>(kResultBytes / (layout.width * 4), kPanelTokens, 16 * kPanelTokens);
+}
+
+int64_t expert_scratch_bytes(const ExpertLayout& layout, int64_t rows) {
+  return std::min(rows, expert_wave_rows(layout)) * (hidden_stride(layout) * 4 + panel_bytes_per_row(layout));
+}
+
+void run_experts_on_cpu(CpuDevice& device, const ExpertLayout& layout, std::span<const ExpertJob> jobs, View x,
+                        View out) {
+  int64_t total = 0;
+  for (const ExpertJob& job : jobs) total += std::ssize(job.tokens);
+  if (total == 0) return;
+  device.work().bytes += static_cast<double>(std::ssize(jobs) * layout.bytes);
+  const Scratch::Scope scope(device.scratch());
+  auto* space = device.scratch().take<std::byte>(expert_scratch_bytes(layout, total));
+  for_each_wave(jobs, expert_wave_rows(layout),
+                [&](std::span<ExpertJob> wave, int64_t rows) { run_wave(device, layout, wave, rows, x, out, space); });
+}
+
+std::unique_ptr<Experts> make_cpu_experts(CpuDevice& device, const ExpertSources& sources) {
+  return std::make_unique<CpuExperts>(device, sources);
+}
+
+}  // namespace lockstep

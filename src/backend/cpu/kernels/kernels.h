@@ -1,0 +1,92 @@
+#pragma once
+
+// The CPU's vectorised kernels, as tables of functions for the best instruction set that the processor has. They run
+// on the calling thread and allocate nothing; dividing work is up to their callers.
+
+#include <span>
+
+#include "backend/host/row_kernels.h"
+
+namespace lockstep {
+
+// The most tokens that meet a matrix in one call. Their activations lie together as a panel: for each span of
+// kSpanColumns, a record for each token, so that the kernel reads a single stream.
+constexpr int64_t kPanelTokens = 64;
+constexpr int64_t kSpanColumns = 256;
+
+enum class Multiplier { Int8, Int16, Float };
+
+struct MatrixKernel {
+  int64_t record_bytes = 0;
+  Multiplier multiplier = Multiplier::Int8;
+  // Writes the records of one of a panel's `tokens` tokens.
+  void (*prepare)(const float* x, int64_t columns, std::byte* panel, int64_t token, int64_t tokens) = nullptr;
+  // out[token, row] for a whole panel and out.width rows of consecutive packed tiles.
+  void (*multiply)(const std::byte* tiles, int64_t columns, const std::byte* panel, View out) = nullptr;
+
+  int64_t token_bytes(int64_t columns) const { return ceil_div(columns, kSpanColumns) * record_bytes; }
+};
+
+// A query's list of rows is cut into tiles of this length, wherever the list starts.
+constexpr int64_t kAttentionTile = 128;
+
+// One group of heads' share of the cached rows.
+struct TileShape {
+  TensorType key_type;
+  TensorType value_type;
+  int64_t key_width;
+  int64_t value_width;  // 0 for the indexer
+  bool shared;          // a value is its key's first columns
+  int64_t group = 0;
+};
+
+struct TileRows {
+  int64_t count;
+  const std::byte* keys[kAttentionTile];
+  const std::byte* values[kAttentionTile];  // unused where shared
+};
+
+// A running softmax is an array of floats: the largest logit, the sum of weights, and from kSoftmaxValues on the
+// weighted values.
+constexpr int64_t kSoftmaxValues = 16;
+
+struct AttentionKernel {
+  struct Sizes {
+    int64_t query_bytes;
+    int64_t tile_bytes;
+    int64_t softmax_floats;
+  };
+
+  Multiplier multiplier;
+  Sizes (*sizes)(const TileShape& shape);
+  void (*prepare_query)(const TileShape& shape, const float* query, float scale, std::byte* out);
+  void (*prepare_tile)(const TileShape& shape, const TileRows& rows, std::byte* tile);
+  // Folds the tile's first `visible` rows into the softmaxes of `count` consecutive queries.
+  void (*attend)(const TileShape& shape, const std::byte* tile, int64_t visible, const std::byte* queries,
+                 int64_t count, float* softmaxes);
+  // Folds in a softmax that attend() made of one tile from an empty one. The bits are as if attend() had folded it.
+  void (*fold)(const TileShape& shape, const float* part, float* softmax);
+  // scores[j] = Σ_h weights[h] · max(0, queries[h] · key j), for the tile's first `visible` keys.
+  void (*score)(const TileShape& shape, const std::byte* tile, int64_t visible, const std::byte* queries,
+                std::span<const float> weights, float* scores);
+};
+
+struct ProbeKernels {
+  uint32_t (*read)(const std::byte* memory, int64_t bytes);
+  // Keeps one kind of multiplier busy for a moment, and returns how many products it made.
+  int64_t (*multiply)(Multiplier multiplier);
+};
+
+// The name of the instruction set, or null if the processor has none that there are kernels for. In that case the
+// other functions must not be called.
+const char* kernel_target();
+
+RowKernels cpu_row_kernels();
+MatrixKernel float_matrix_kernel(TensorType type);
+MatrixKernel short_block_kernel(TensorType type);
+MatrixKernel long_block_kernel(TensorType type);
+// Multiplier::Int16 or Multiplier::Float.
+AttentionKernel attention_kernel(Multiplier multiplier);
+ProbeKernels probe_kernels();
+
+}  // namespace lockstep

@@ -1,0 +1,20 @@
+// The kernels of the types with 32 columns in a block.
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "backend/cpu/kernels/short_blocks.cpp"
+#include <hwy/foreach_target.h>
+
+#include "backend/cpu/kernels/block_product-inl.h"
+
+namespace lockstep::HWY_NAMESPACE {
+MatrixKernel find_short_block_kernel([[maybe_unused]] TensorType type) {
+  return LOCKSTEP_IF_KERNELS(block_kernel<32>(type));
+}
+}  // namespace lockstep::HWY_NAMESPACE
+
+#if HWY_ONCE
+namespace lockstep {
+HWY_EXPORT(find_short_block_kernel);
+MatrixKernel short_block_kernel(TensorType type) { return HWY_DYNAMIC_DISPATCH(find_short_block_kernel)(type); }
+}  // namespace lockstep
+#endif

@@ -1,0 +1,52 @@
+#include "backend/cpu/limits.h"
+
+#include <atomic>
+#include <cstring>
+
+#include "base/stopwatch.h"
+
+namespace lockstep {
+namespace {
+
+// The best rate of several tries, where each of `tasks` tasks returns its amount of work.
+template <class Task>
+double best_rate(ThreadPool& workers, int64_t tasks, const Task& task) {
+  double best = 0;
+  for (const Stopwatch all; all.seconds() < 0.15;) {
+    std::atomic<int64_t> amount = 0;
+    const Stopwatch watch;
+    workers.run(tasks, [&](int64_t index, int) { amount += task(index); });
+    best = std::max(best, static_cast<double>(amount) / watch.seconds());
+  }
+  return best;
+}
+
+}  // namespace
+
+double CpuLimits::seconds_for(const Work& work) const {
+  double multiplying = 0;
+  for (size_t i = 0; i < work.products.size(); ++i) multiplying += work.products[i] / per_second.products[i];
+  return std::max(multiplying, work.bytes / per_second.bytes);
+}
+
+CpuLimits measure_limits(CpuDevice& device) {
+  constexpr int64_t kPiece = 2 << 20;
+  constexpr int64_t kPieces = 256;  // larger than any processor's caches, but for the very largest
+  const ProbeKernels probes = probe_kernels();
+  ThreadPool& workers = device.workers();
+  const Buffer memory = device.allocate(kPieces * kPiece);
+  workers.run(kPieces, [&](int64_t piece, int) { std::memset(memory.get() + piece * kPiece, 1, kPiece); });
+
+  CpuLimits limits;
+  limits.per_second.bytes = best_rate(workers, kPieces, [&](int64_t piece) {
+    probes.read(memory.get() + piece * kPiece, kPiece);
+    return kPiece;
+  });
+  for (const Multiplier multiplier : {Multiplier::Int8, Multiplier::Int16, Multiplier::Float}) {
+    limits.per_second.products_of(multiplier) =
+        best_rate(workers, 64 * workers.threads(), [&](int64_t) { return probes.multiply(multiplier); });
+  }
+  return limits;
+}
+
+}  // namespace lockstep

@@ -1,0 +1,147 @@
+#include "backend/cpu/products.h"
+
+namespace lockstep {
+namespace {
+
+// Prepared inputs beyond this wait for a later round, so that they are still in the cache when they are used.
+constexpr int64_t kRoundBytes = 4 << 20;
+
+// The first of the products whose matrix has the type of product `index`. They share one prepared input.
+size_t first_of_type(std::span<const Product> products, size_t index) {
+  size_t first = 0;
+  while (products[first].matrix->type != products[index].matrix->type) ++first;
+  return first;
+}
+
+int64_t input_bytes_per_token(View x, std::span<const Product> products) {
+  int64_t bytes = 0;
+  for (size_t i = 0; i < products.size(); ++i) {
+    if (first_of_type(products, i) == i) bytes += ProductBatch::token_bytes(products[i].matrix->type, x.width);
+  }
+  return bytes;
+}
+
+}  // namespace
+
+MatrixKernel matrix_kernel(TensorType type) {
+  if (is_float_type(type)) return float_matrix_kernel(type);
+  return type_info(type).block_values == kSpanColumns ? long_block_kernel(type) : short_block_kernel(type);
+}
+
+void pack_matrices(ThreadPool& workers, std::span<const MatrixToPack> matrices) {
+  constexpr int64_t kTaskBytes = 2 << 20;  // a huge page, so that threads seldom wait for each other's faults
+  struct Task {
+    const MatrixToPack* matrix;
+    int64_t first;
+    int64_t count;
+  };
+  std::vector<Task> tasks;
+  for (const MatrixToPack& matrix : matrices) {
+    const int64_t tiles = tile_count(matrix.source->rows);
+    const int64_t step = ceil_div(kTaskBytes, tile_bytes(matrix.source->type, matrix.source->columns));
+    for (int64_t first = 0; first < tiles; first += step)
+      tasks.push_back({&matrix, first, std::min(step, tiles - first)});
+  }
+  workers.run(std::ssize(tasks), [&](int64_t index, int) {
+    const auto& [matrix, first, count] = tasks[index];
+    const MatrixSource& source = *matrix->source;
+    pack_tiles(source, matrix->group, first, count, matrix->out + first * tile_bytes(source.type, source.columns));
+  });
+}
+
+ProductBatch::Panel ProductBatch::add_input(TensorType type, View x, std::span<const int32_t> listed) {
+  const int64_t tokens = listed.empty() ? x.tokens : std::ssize(listed);
+  assert(tokens <= kPanelTokens);
+  for (int64_t t = 0; t < tokens; ++t) {
+    rows_.push_back({x.at(listed.empty() ? t : listed[t]), static_cast<int32_t>(panels_.size()),
+                     static_cast<int16_t>(t), static_cast<int16_t>(tokens)});
+  }
+  panels_.push_back({matrix_kernel(type), type, x.width, free_});
+  free_ += tokens * round_up(panels_.back().kernel.token_bytes(x.width), 64);
+  return panels_.back();
+}
+
+void ProductBatch::add_product(const Panel& panel, const std::byte* tiles, View out) {
+  products_.push_back({panel, tiles, out});
+  device_.work().products_of(panel.kernel.multiplier) += static_cast<double>(out.tokens * out.width * panel.columns);
+}
+
+void ProductBatch::run() {
+  if (rows_.empty()) return;
+  device_.for_each(std::ssize(rows_), 2 * panels_[0].columns, [&](int64_t index) {
+    const InputRow& row = rows_[index];
+    const Panel& panel = panels_[row.panel];
+    panel.kernel.prepare(row.x, panel.columns, panel.records, row.token, row.tokens);
+  });
+  multiply_all();
+  free_ = space_;
+  panels_.clear();
+  rows_.clear();
+  products_.clear();
+}
+
+// Tasks start large, for long sequential reads, and shrink towards the end, so that the threads finish together.
+void ProductBatch::multiply_all() {
+  // Up to a few tokens, reading the weights takes the time.
+  const auto tile_cost = [](const PanelProduct& p) { return p.panel.columns * std::max<int64_t>(p.out.tokens, 4); };
+  constexpr int64_t kLeastCost = 8192;  // some 3 microseconds
+
+  int64_t remaining = 0;
+  for (const PanelProduct& product : products_) remaining += tile_count(product.out.width) * tile_cost(product);
+  struct Task {
+    const PanelProduct* product;
+    int64_t first_tile;
+    int64_t tiles;
+  };
+  std::vector<Task> tasks;
+  for (const PanelProduct& product : products_) {
+    const int64_t tiles = tile_count(product.out.width);
+    for (int64_t first = 0; first < tiles; first += tasks.back().tiles) {
+      const int64_t cost = std::max(kLeastCost, remaining / (2 * device_.workers().threads()));
+      tasks.push_back({&product, first, std::min(tiles - first, ceil_div(cost, tile_cost(product)))});
+      remaining -= tasks.back().tiles * tile_cost(product);
+    }
+  }
+  device_.workers().run(std::ssize(tasks), [&](int64_t index, int) {
+    const auto& [product, first_tile, tiles] = tasks[index];
+    const Panel& panel = product->panel;
+    const int64_t first_row = first_tile * kTileRows;
+    panel.kernel.multiply(product->tiles + first_tile * tile_bytes(panel.type, panel.columns), panel.columns,
+                          panel.records,
+                          product->out.columns(first_row, std::min(tiles * kTileRows, product->out.width - first_row)));
+  });
+}
+
+int64_t multiply_scratch_bytes(View x, std::span<const Product> products) {
+  const int64_t per_token = input_bytes_per_token(x, products);
+  return std::min(x.tokens * x.heads * per_token, std::max(kRoundBytes, kPanelTokens * per_token));
+}
+
+void multiply_on_cpu(CpuDevice& device, View x, std::span<const Product> products) {
+  if (x.tokens == 0) return;
+  const Scratch::Scope scope(device.scratch());
+  const int64_t per_token = input_bytes_per_token(x, products);
+  const int64_t capacity = multiply_scratch_bytes(x, products);
+  ProductBatch batch(device, device.scratch().take<std::byte>(capacity));
+  std::vector<ProductBatch::Panel> panels(products.size());
+
+  for (int64_t group = 0; group < x.heads; ++group) {
+    const auto part_of = [&](View all, int64_t first, int64_t count) {
+      return View{all.at(first, group), count, 1, all.width, all.token_stride, all.width};
+    };
+    for_each_panel(x.tokens, [&](int64_t first, int64_t count) {
+      if (batch.bytes_used() + count * per_token > capacity) batch.run();
+      for (size_t i = 0; i < products.size(); ++i) {
+        const Matrix& matrix = *products[i].matrix;
+        const size_t twin = first_of_type(products, i);
+        panels[i] = twin < i ? panels[twin] : batch.add_input(matrix.type, part_of(x, first, count));
+        const int64_t bytes = packed_bytes(matrix.type, matrix.columns, matrix.rows);
+        batch.add_product(panels[i], matrix.data.get() + group * bytes, part_of(products[i].out, first, count));
+        if (first == 0) device.work().bytes += static_cast<double>(bytes);
+      }
+    });
+  }
+  batch.run();
+}
+
+}  // namespace lockstep
