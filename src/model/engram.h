@@ -13,7 +13,7 @@ class Engram {
   // Starts reading the rows that the pass will need in all layers.
   void prefetch(const Pass& pass) const;
   // Does nothing in a layer without Engram.
-  void apply(Pass& pass, int layer) const;
+  void apply(Pass& pass, int index) const;
 
  private:
   // One row of the table is looked up for each column: hash % prime + offset.

@@ -44,7 +44,7 @@ const Tensor& Weights::tensor(std::string_view name, std::initializer_list<int64
   std::ranges::copy(shape, expected.begin());
   if (found.shape != expected) {
     fail("tensor {} has the shape {}, where the metadata calls for [{}]", found.name, found.shape_text(),
-         fmt::join(shape, ", "));
+         fmt::to_string(fmt::join(shape, ", ")));
   }
   return found;
 }
