@@ -5,6 +5,7 @@
 namespace lockstep {
 
 // Each is in the file of its name.
+Command bench_command();
 Command inspect_command();
 Command logits_command();
 Command pull_command();

@@ -1,0 +1,7 @@
+# Each file NAME.cpp is the program bench_NAME.
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+foreach(source ${sources})
+  cmake_path(GET source STEM name)
+  add_executable(bench_${name} ${source})
+  target_link_libraries(bench_${name} PRIVATE test_support)
+endforeach()

@@ -1,0 +1,115 @@
+// Times the CPU's matrix kernels by type and token count, and its attention, beside the machine's limits.
+// Usage: bench_kernels [THREADS [TYPE | attention]...]
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <set>
+#include <string>
+
+#include "backend/cpu/limits.h"
+#include "base/stopwatch.h"
+#include "support/random_weights.h"
+
+namespace lockstep {
+namespace {
+
+// The best time of half a second's tries, and what one try has to do.
+template <class Operation>
+std::pair<double, Work> best_time(CpuDevice& device, const Operation& operation) {
+  double best = INFINITY;
+  for (const Stopwatch all; all.seconds() < 0.5;) {
+    device.work() = {};
+    const Stopwatch watch;
+    operation();
+    best = std::min(best, watch.seconds());
+  }
+  return {best, device.work()};
+}
+
+void print_rate(const CpuLimits& limits, const std::pair<double, Work>& timed) {
+  const auto& [seconds, work] = timed;
+  const double products = work.products[0] + work.products[1] + work.products[2];
+  fmt::print(" {:6.1f} {:3.0f}%", products / seconds / 1e9, 100 * limits.seconds_for(work) / seconds);
+}
+
+View random_view(CpuDevice& device, test::Random& random, int64_t tokens, int64_t heads, int64_t width) {
+  const View view = device.scratch().view(tokens, heads, width);
+  std::ranges::copy(test::random_floats(random, tokens * heads * width), view.data);
+  return view;
+}
+
+// Matrices of an R1 expert's gate, enough of them to come from memory and not from a cache.
+void time_products(CpuDevice& device, const CpuLimits& limits, TensorType type) {
+  constexpr int64_t kColumns = 7168;
+  constexpr int64_t kRows = 2048;
+  test::Random random(1);
+  const test::RandomMatrix weights(random, type, kColumns, kRows);
+  std::vector<Matrix> matrices(ceil_div(200 << 20, weights.source().group_stride));
+  for (Matrix& matrix : matrices) matrix = device.load_matrix(weights.source());
+
+  fmt::print("{:8}", type_info(type).name);
+  size_t next = 0;
+  for (const int64_t tokens : {1, 2, 4, 8, 16, 128}) {
+    const Scratch::Scope scope(device.scratch());
+    const View x = random_view(device, random, tokens, 1, kColumns);
+    const View out = device.scratch().view(tokens, 1, kRows);
+    print_rate(limits, best_time(device, [&] {
+                 const Product product{&matrices[next++ % matrices.size()], out};
+                 device.multiply(x, {&product, 1});
+               }));
+  }
+  fmt::print("\n");
+}
+
+void time_attention(CpuDevice& device, const CpuLimits& limits, int64_t heads, int64_t groups) {
+  constexpr int64_t kDepth = 4096;
+  const int64_t key_width = groups == 0 ? 576 : 128;
+  const int64_t row_width = std::max<int64_t>(groups, 1) * key_width;
+  for (const TensorType type : {TensorType::F16, TensorType::Q8_0}) {
+    test::Random random(1);
+    const Scratch::Scope scope(device.scratch());
+    std::vector<std::byte*> pages(kDepth / kPageRows);
+    for (std::byte*& page : pages)
+      page = device.scratch().take<std::byte>(kPageRows * cached_row_bytes(type, row_width));
+    std::vector<RowRange> ranges(kDepth);
+    for (int64_t row = 0; row < kDepth; ++row) ranges[row] = {pages.data(), row, 1};
+    device.store(random_view(device, random, kDepth, 1, row_width), {type, row_width, ranges});
+
+    fmt::print("{:3} heads, {} groups, {:4}", heads, groups, type_info(type).name);
+    for (const int64_t tokens : {1, 8, 64}) {
+      for (int64_t t = 0; t < tokens; ++t) ranges[t] = {pages.data(), 0, kDepth - tokens + t + 1};
+      const CachedRows rows{type, row_width, std::span(ranges).first(tokens)};
+      const Attention attention{random_view(device, random, tokens, heads, key_width), 0.1f, rows,
+                                groups == 0 ? CachedRows{} : rows};
+      const View out = device.scratch().view(tokens, heads, groups == 0 ? 512 : key_width);
+      print_rate(limits, best_time(device, [&] { device.attend(attention, out); }));
+    }
+    fmt::print("\n");
+  }
+}
+
+void run_benchmarks(int threads, const std::set<std::string>& only) {
+  CpuDevice device(threads);
+  const CpuLimits limits = measure_limits(device);
+  const auto& peaks = limits.per_second.products;
+  fmt::println("{}, {} threads: reads {:.1f} GB/s; multiplies {:.0f} (int8), {:.0f} (int16), {:.0f} (float) G/s",
+               device.arithmetic(), threads, limits.per_second.bytes / 1e9, peaks[0] / 1e9, peaks[1] / 1e9,
+               peaks[2] / 1e9);
+  fmt::println("G multiply-adds a second and share of the limit, at 1, 2, 4, 8, 16 and 128 tokens:");
+  for (const TensorType type : test::matrix_types()) {
+    if (only.empty() || only.contains(std::string(type_info(type).name))) time_products(device, limits, type);
+  }
+  if (!only.empty() && !only.contains("attention")) return;
+  fmt::println("Attention over 4,096 rows, at 1, 8 and 64 tokens (0 groups is latent attention):");
+  for (const auto& [heads, groups] : {std::pair{128, 0}, {16, 0}, {32, 8}})
+    time_attention(device, limits, heads, groups);
+}
+
+}  // namespace
+}  // namespace lockstep
+
+int main(int argc, char** argv) {
+  lockstep::run_benchmarks(argc > 1 ? std::stoi(argv[1]) : lockstep::default_thread_count(),
+                           {argv + std::min(argc, 2), argv + argc});
+}
