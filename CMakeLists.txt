@@ -18,6 +18,7 @@ set(CMAKE_CXX_FLAGS_RELEASE "-O2")
 
 include(cmake/dependencies.cmake)
 include(cmake/components.cmake)
+include(cmake/cuda.cmake)
 
 # In dependency order: a component uses only those before it.
 foreach(component base format text sampling hub backend state placement model engine verify cli)

@@ -4,4 +4,4 @@ target_sources(lockstep_backend PRIVATE ${host_sources} $<TARGET_OBJECTS:lockste
 target_link_libraries(lockstep_backend PRIVATE hwy::hwy)
 target_compile_options(lockstep_backend PRIVATE $<$<COMPILE_LANG_AND_ID:CXX,GNU>:-fvect-cost-model=dynamic>)
 add_subdirectory(cpu/kernels)
-target_sources(lockstep_backend PRIVATE cuda/absent.cpp)
+add_subdirectory(cuda)

@@ -89,7 +89,7 @@ struct RowRange {
   int64_t first = 0;                  // counted from the start of pages[0]
   int64_t count = 0;
 
-  std::byte* row(int64_t index, int64_t row_size) const {
+  LOCKSTEP_HOST_DEVICE std::byte* row(int64_t index, int64_t row_size) const {
     return pages[(first + index) / kPageRows] + (first + index) % kPageRows * row_size;
   }
 };

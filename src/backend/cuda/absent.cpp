@@ -7,7 +7,7 @@ namespace lockstep {
 
 std::vector<CudaCard> find_cuda_cards() { return {}; }
 
-std::unique_ptr<Device> make_cuda_device(int index) {
+std::unique_ptr<Accelerator> make_cuda_device(int index) {
   fail("CUDA{} cannot be used: this build has no CUDA back end. Install nvcc and run scripts/setup -DLOCKSTEP_CUDA=ON",
        index);
 }

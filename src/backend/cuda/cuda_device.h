@@ -4,7 +4,8 @@
 #include <string>
 #include <vector>
 
-#include "backend/device.h"
+#include "backend/accelerator.h"
+#include "backend/footprint.h"
 
 namespace lockstep {
 
@@ -18,9 +19,9 @@ struct CudaCard {
 // The cards that this build can use. Any other is named on standard error. Empty without a driver or a CUDA build.
 std::vector<CudaCard> find_cuda_cards();
 
-std::unique_ptr<Device> make_cuda_device(int index);
+std::unique_ptr<Accelerator> make_cuda_device(int index);
 
-// The most that one operation takes from the device's scratch for itself. Larger work is done in slices.
-constexpr int64_t kCudaOperationBytes = int64_t{256} << 20;
+// Needs neither a card nor a CUDA build.
+const Footprint& cuda_footprint();
 
 }  // namespace lockstep

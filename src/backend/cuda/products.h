@@ -1,0 +1,84 @@
+#pragma once
+
+// Products of packed matrices, for dense weights and experts alike.
+
+#include "backend/cuda/queue.h"
+#include "backend/cuda/slices.h"
+
+namespace lockstep::gpu {
+
+// The rows that enter a product: [tokens, heads] of them.
+struct InputRows {
+  View x;
+  int64_t tokens = 0;
+  // Token t is x's sources[t] if there is such a list, and otherwise x's t / repeats.
+  const int32_t* sources = nullptr;
+  int repeats = 1;
+  // If given, a value is swiglu_value(x, up, limit).
+  View up{};
+  float limit = 0;
+};
+
+// The same rows as one type of matrix takes them.
+struct Activations {
+  View floats{};
+  // Row token * heads + head, padded with zeros.
+  int8_t* codes = nullptr;
+  float* steps = nullptr;   // one for each block
+  int32_t* sums = nullptr;  // of the codes, one for each group
+  int padded_columns = 0;
+};
+
+// In scratch.
+Activations prepare_activations(Queue& queue, TensorType type, const InputRows& rows);
+
+// Consecutive tokens that meet one group's matrix.
+struct Batch {
+  int64_t group;
+  int32_t first;
+  int32_t count;
+};
+
+constexpr int kManyTokens = 64;  // in a batch, at most
+
+// Where each batch is found: in a list, in a router's choice (a token for each slot), or by counting heads and tokens.
+struct Batches {
+  int64_t count;
+  int size;  // 1 or kManyTokens
+  const Batch* list = nullptr;
+  IndexView chosen{};
+  int tokens = 0;
+  int heads = 1;
+
+  LOCKSTEP_HOST_DEVICE bool counted() const { return list == nullptr && chosen.data == nullptr; }
+  LOCKSTEP_HOST_DEVICE int head(const Batch& batch) const { return counted() ? static_cast<int>(batch.group) : 0; }
+};
+
+struct Target {
+  const std::byte* weights;
+  int64_t group_bytes;
+  View out;  // as wide as the matrix has rows
+};
+
+// Matrices of one type and width that share a launch.
+struct Targets {
+  static constexpr int kMost = 3;
+
+  TensorType type;
+  int columns;
+  int count;
+  Target parts[kMost];
+};
+
+// Whether batches may have one token. Either size gives the same bits.
+bool fits_single_tokens(TensorType type, int64_t columns);
+void multiply_single_tokens(Queue& queue, const Activations& x, const Batches& batches, const Targets& targets);
+void multiply_many_tokens(Queue& queue, const Activations& x, const Batches& batches, const Targets& targets);
+
+void multiply(Queue& queue, const InputRows& rows, const Batches& batches, const Targets& targets);
+void multiply(Queue& queue, View x, std::span<const Product> products);
+
+// Group g goes to to + g * group_bytes.
+void upload_packed(Queue& queue, const MatrixSource& source, std::byte* to, int64_t group_bytes);
+
+}  // namespace lockstep::gpu
