@@ -15,11 +15,10 @@ using TileLogits = float[kAttentionTile];
 // sums[q] = Σ_k left[q · stride + k] × panel[k], in order.
 template <class Format, int kQueries>
 HWY_INLINE void multiply_panel(const int32_t* left, int64_t stride, const int32_t* panel, int64_t depth,
-                               Words (&sums)[kQueries][kPanelVectors]) {
+                               typename Format::Sum (&sums)[kQueries][kPanelVectors]) {
   LOCKSTEP_UNROLL for (int q = 0; q < kQueries; ++q) {
-    LOCKSTEP_UNROLL for (int v = 0; v < kPanelVectors; ++v) sums[q][v] = hn::Zero(kI32);
+    LOCKSTEP_UNROLL for (int v = 0; v < kPanelVectors; ++v) sums[q][v] = hn::Zero(hn::DFromV<typename Format::Sum>());
   }
-#pragma GCC unroll 2
   for (const int32_t* end = left + depth; left < end; ++left, panel += kPanelColumns) {
     Words right[kPanelVectors];
     LOCKSTEP_UNROLL for (int v = 0; v < kPanelVectors; ++v) {
@@ -30,7 +29,6 @@ HWY_INLINE void multiply_panel(const int32_t* left, int64_t stride, const int32_
       const Words word = broadcast_word(left + q * stride);
       LOCKSTEP_UNROLL for (int v = 0; v < kPanelVectors; ++v) {
         sums[q][v] = Format::add_products(sums[q][v], word, right[v]);
-        pin(sums[q][v]);
       }
     }
   }
@@ -44,7 +42,7 @@ HWY_NOINLINE void tile_logits(const TileLayout<Format>& layout, const int32_t* t
   for (int64_t row = 0; row < visible; row += kPanelColumns) {
     for (int part = 0; part < layout.kParts && layout.part_words[part] > 0; ++part) {
       const int64_t start = part * layout.part_words[0];
-      Words sums[kQueries][kPanelVectors];
+      typename Format::Sum sums[kQueries][kPanelVectors];
       multiply_panel<Format>(queries + layout.kQueryHeader + start, stride,
                              tile + layout.kKeys + row * layout.key_words + start * kPanelColumns,
                              layout.part_words[part], sums);
@@ -123,7 +121,7 @@ struct TileKernels {
       for (int64_t column = 0; column < layout.value_columns; column += kPanelColumns) {
         float* values = softmaxes + kSoftmaxValues + column;
         LOCKSTEP_UNROLL for (int q = 0; q < kQueries; ++q) __builtin_prefetch(values + q * layout.softmax_floats(), 1);
-        Words sums[kQueries][kPanelVectors];
+        typename Format::Sum sums[kQueries][kPanelVectors];
         multiply_panel<Format>(weights[0], kAttentionTile, tile + layout.values + column * Layout::kValueDepth,
                                ceil_div(visible, Format::kWordValues), sums);
         LOCKSTEP_UNROLL for (int q = 0; q < kQueries; ++q) {

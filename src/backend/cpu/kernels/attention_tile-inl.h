@@ -64,11 +64,12 @@ HWY_INLINE void decode_cached(TensorType type, const std::byte* row, int64_t fir
 struct FloatFormat {
   static constexpr Multiplier kMultiplier = Multiplier::Float;
   static constexpr int kWordValues = 1;
+  using Sum = Floats;
 
-  HWY_INLINE static Words add_products(Words sum, Words a, Words b) {
-    return hn::BitCast(kI32, hn::MulAdd(hn::BitCast(kF32, a), hn::BitCast(kF32, b), hn::BitCast(kF32, sum)));
+  HWY_INLINE static Sum add_products(Sum sum, Words a, Words b) {
+    return hn::MulAdd(hn::BitCast(kF32, a), hn::BitCast(kF32, b), sum);
   }
-  HWY_INLINE static Floats to_floats(Words sum) { return hn::BitCast(kF32, sum); }
+  HWY_INLINE static Floats to_floats(Sum sum) { return sum; }
 
   // Writes round_up(count, 2 · kLanes) values, the last of them zeros, and returns the factor that restores them.
   HWY_INLINE static float encode(const float* x, int64_t count, int32_t* out) {
@@ -97,8 +98,21 @@ struct FloatFormat {
 struct Int16Format {
   static constexpr Multiplier kMultiplier = Multiplier::Int16;
   static constexpr int kWordValues = 2;
+  using Sum = Words;
 
-  HWY_INLINE static Words add_products(Words sum, Words a, Words b) { return add_pair_products(sum, a, b); }
+  HWY_INLINE static Words add_products(Words sum, Words a, Words b) {
+#if HWY_ARCH_X86
+    // In place: left to itself, GCC 12 keeps two copies of each sum and spills, which halves the speed.
+#if LOCKSTEP_HAS_VNNI
+    asm("vpdpwssd %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
+#else
+    asm("vpaddd %1, %0, %0" : "+v"(sum.raw) : "v"(add_pair_products(hn::Zero(kI32), a, b).raw));
+#endif
+    return sum;
+#else
+    return add_pair_products(sum, a, b);
+#endif
+  }
   HWY_INLINE static Floats to_floats(Words sum) { return hn::ConvertTo(kF32, sum); }
 
   HWY_INLINE static float encode(const float* x, int64_t count, int32_t* out) {

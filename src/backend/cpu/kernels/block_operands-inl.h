@@ -31,6 +31,7 @@ struct BlockPlan {
                                             ? QuadMethod::Wide
                                             : kFastestQuadMethod;
 
+  static constexpr int kGroups = kFormat.groups();
   // A step multiplies one word of each row.
   static constexpr int kStepColumns = kMethod == QuadMethod::Wide ? 2 : 4;
   static constexpr int kGroupSteps = kFormat.group_columns / kStepColumns;
@@ -153,7 +154,7 @@ class PackedOperands {
   }
 
   HWY_INLINE Words minimum_pair(int pair, int v) const {
-    return field(kPacked.group_fields, kFormat.groups() / 2 + pair, v);
+    return field(kPacked.group_fields, Plan::kGroups / 2 + pair, v);
   }
 
   HWY_INLINE Floats scale(int v) const {
@@ -211,7 +212,7 @@ class UnpackedOperands {
   static constexpr bool kNeedsUnrolling = false;
 
   HWY_INLINE void fill(const PackedOperands<kFormat>& packed) {
-    LOCKSTEP_UNROLL for (int group = 0; group < kFormat.groups(); ++group) {
+    LOCKSTEP_UNROLL for (int group = 0; group < Plan::kGroups; ++group) {
       LOCKSTEP_UNROLL for (int v = 0; v < kTileVectors; ++v) fill_group(packed, group, v);
     }
     LOCKSTEP_UNROLL for (int v = 0; v < kTileVectors; ++v) {
@@ -245,8 +246,8 @@ class UnpackedOperands {
   }
 
   Words weights_[Plan::kBlockSteps][kTileVectors];
-  Words group_scales_[kFormat.groups()][kTileVectors];
-  Words minimum_pairs_[(kFormat.groups() + 1) / 2][kTileVectors];
+  Words group_scales_[Plan::kGroups][kTileVectors];
+  Words minimum_pairs_[(Plan::kGroups + 1) / 2][kTileVectors];
   Floats scale_[kTileVectors];
   Floats minimum_[kTileVectors];
 };

@@ -27,23 +27,28 @@ class BlockProduct {
     Dots dots;
     clear(dots);
     if constexpr (Operands::kNeedsUnrolling) {
-      LOCKSTEP_UNROLL for (int group = 0; group < kFormat.groups(); ++group) {
-        constexpr int kLines = ceil_div(kTileRows * kFormat.bytes, 64);
-        LOCKSTEP_UNROLL for (int line = group * kLines / kFormat.groups();
-                             line < (group + 1) * kLines / kFormat.groups(); ++line) {
-          __builtin_prefetch(ahead + 64 * line);
-        }
+      LOCKSTEP_UNROLL for (int group = 0; group < Plan::kGroups; ++group) {
+        prefetch_share(ahead, group);
         add_group(operands, x, block, group, dots);
       }
     } else {
-#pragma GCC unroll 2
-      for (int group = 0; group < kFormat.groups(); ++group) add_group(operands, x, block, group, dots);
+#pragma GCC unroll 1  // unrolled, it was a fifth slower on Zen 3
+      for (int group = 0; group < Plan::kGroups; ++group) add_group(operands, x, block, group, dots);
     }
     LOCKSTEP_UNROLL for (int v = 0; v < kTileVectors; ++v) finish(operands, x, block, v, dots, sums);
   }
 
  private:
   using Dots = Words[kTokens][kTileVectors];
+
+  // One group's share of a block's lines.
+  HWY_INLINE static void prefetch_share(const std::byte* block, int group) {
+    constexpr int kLines = ceil_div(kTileRows * kFormat.bytes, 64);
+    const int end = (group + 1) * kLines / Plan::kGroups;
+    LOCKSTEP_UNROLL for (int line = group * kLines / Plan::kGroups; line < end; ++line)
+        prefetch_line(block + 64 * line);
+    asm volatile("");  // or GCC gathers the block's prefetches into one burst, which halves the read rate
+  }
 
   HWY_INLINE static void clear(Dots& dots) {
     LOCKSTEP_UNROLL for (int t = 0; t < kTokens; ++t) {
@@ -77,7 +82,7 @@ class BlockProduct {
       clear(partial);
       if constexpr (Plan::kBias != 0) {
         LOCKSTEP_UNROLL for (int t = 0; t < kTokens; ++t) {
-          const Words start = broadcast_word(&x[t].starts[block * kFormat.groups() + group]);
+          const Words start = broadcast_word(&x[t].starts[block * Plan::kGroups + group]);
           LOCKSTEP_UNROLL for (int v = 0; v < kTileVectors; ++v) partial[t][v] = start;
         }
       }
@@ -101,7 +106,7 @@ class BlockProduct {
     Words minimum_dots[kTokens];
     LOCKSTEP_UNROLL for (int t = 0; t < kTokens; ++t) minimum_dots[t] = hn::Zero(kI32);
     if constexpr (kFormat.has_minimum && Plan::kHasGroupScales) {
-      LOCKSTEP_UNROLL for (int pair = 0; pair < kFormat.groups() / 2; ++pair) {
+      LOCKSTEP_UNROLL for (int pair = 0; pair < Plan::kGroups / 2; ++pair) {
         const Words minimums = operands.minimum_pair(pair, v);
         LOCKSTEP_UNROLL for (int t = 0; t < kTokens; ++t) {
           minimum_dots[t] = add_pair_products(minimum_dots[t], minimums, broadcast_word(&x[t].sums[2 * pair]));
@@ -141,7 +146,7 @@ class BlockSpan {
     UnpackedOperands<kFormat> unpacked[Plan::kSpanBlocks];
     for (int block = 0; block < blocks; ++block)
       unpacked[block].fill(PackedOperands<kFormat>(weights + block * kBlockBytes));
-    Prefetcher next(weights + blocks * kBlockBytes, kBytes);
+    Prefetcher next(weights + kBytes + kPrefetchBytes, kBytes);
     const int64_t bytes_per_token = ceil_div(kBytes, tokens * blocks);
     for_even_runs<kMostTokens, Unpacked>(tokens, &unpacked[0], blocks, x, sums, &next, bytes_per_token);
   }
@@ -149,10 +154,10 @@ class BlockSpan {
  private:
   // As many as leave the partial sums in registers.
   static constexpr int kMostTokens = kTileVectors == 1 ? 8 : 4;
-  // Up to here, unpacking in registers is cheaper than a trip through the cache.
-  static constexpr int kMostDirectTokens = 4;
-  // In bytes. Measured on Zen 3, where the hardware's own prefetching leaves the memory idle part of the time.
-  static constexpr int64_t kPrefetchDistance = 2048;
+  // Up to here, unpacking in registers is cheaper than a trip through the cache. Beyond, its unrolled code is too long.
+  static constexpr int kMostDirectTokens = 2;
+  // A block is not read in order, so all of it must have been asked for early.
+  static constexpr int64_t kPrefetchDistance = kBlockBytes + kPrefetchBytes;
 
   struct Direct {
     template <int kTokens>

@@ -44,7 +44,7 @@ struct FloatSpan {
       LOCKSTEP_UNROLL for (int v = 0; v < kTileVectors; ++v) sum[t][v] = hn::Load(kF32, sums[t] + v * kLanes);
     }
     for (int column = 0; column < columns; ++column, weights += kColumnBytes) {
-      __builtin_prefetch(weights + 2048);
+      prefetch_line(weights + kPrefetchBytes);
       Floats values[kTileVectors];
       LOCKSTEP_UNROLL for (int v = 0; v < kTileVectors; ++v) values[v] =
           load_weights(weights + v * kLanes * sizeof(Weight));

@@ -13,7 +13,7 @@ namespace lockstep::HWY_NAMESPACE {
 uint32_t read_memory(const std::byte* memory, int64_t bytes) {
   Words sum = hn::Zero(kI32);
   for (int64_t line = 0; line < bytes; line += 64) {
-    __builtin_prefetch(memory + line + 2048);
+    prefetch_line(memory + line + 2 * kPrefetchBytes);
     LOCKSTEP_UNROLL for (int i = 0; i < 64; i += 4 * kLanes) sum = hn::Xor(sum, load_words(memory + line + i));
   }
   return hn::ReduceSum(kU32, hn::BitCast(kU32, sum));

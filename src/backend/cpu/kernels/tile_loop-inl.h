@@ -24,7 +24,7 @@ class Prefetcher {
   Prefetcher(const std::byte* from, int64_t bytes) : next_(from), end_(from + bytes) {}
 
   HWY_INLINE void advance(int64_t bytes) {
-    for (const std::byte* stop = std::min(end_, next_ + bytes); next_ < stop; next_ += 64) __builtin_prefetch(next_);
+    for (const std::byte* stop = std::min(end_, next_ + bytes); next_ < stop; next_ += 64) prefetch_line(next_);
   }
 
  private:

@@ -25,6 +25,7 @@
 #undef LOCKSTEP_HAS_VNNI
 #define LOCKSTEP_HAS_VNNI (HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3_DL)
 
+// GCC 12 ignores this if the loop's condition calls a function, even a constexpr one.
 #define LOCKSTEP_UNROLL _Pragma("GCC unroll 64")
 
 #if LOCKSTEP_HAS_KERNELS
@@ -53,6 +54,11 @@ HWY_INLINE void pin([[maybe_unused]] Vector& vector) {
   asm("" : "+v"(vector.raw));
 #endif
 }
+
+// How far ahead of a stream of weights to ask for them, and only into the second cache. On Zen 3 that reads a third
+// faster than the hardware's own prefetching.
+constexpr int64_t kPrefetchBytes = 2048;
+HWY_INLINE void prefetch_line(const std::byte* line) { __builtin_prefetch(line, 0, 2); }
 
 HWY_INLINE Words load_words(const void* from) {
   return hn::BitCast(kI32, hn::LoadU(kU8, static_cast<const uint8_t*>(from)));
