@@ -1,6 +1,6 @@
 #include "model/loader.h"
 
-#include <fmt/ranges.h>
+#include <fmt/format.h>
 
 #include "backend/packed_layout.h"
 #include "base/error.h"
@@ -43,8 +43,8 @@ const Tensor& Weights::tensor(std::string_view name, std::initializer_list<int64
   std::array<int64_t, 4> expected = {1, 1, 1, 1};
   std::ranges::copy(shape, expected.begin());
   if (found.shape != expected) {
-    fail("tensor {} has the shape {}, where the metadata calls for [{}]", found.name, found.shape_text(),
-         fmt::to_string(fmt::join(shape, ", ")));
+    fail("tensor {} has the shape {}, where the metadata calls for {}", found.name, found.shape_text(),
+         Tensor{.shape = expected}.shape_text());
   }
   return found;
 }
