@@ -14,17 +14,18 @@
 namespace lockstep {
 namespace {
 
-// The best time of half a second's tries, and what one try has to do.
+// The median time of half a second's tries, and what one try has to do.
 template <class Operation>
-std::pair<double, Work> best_time(CpuDevice& device, const Operation& operation) {
-  double best = INFINITY;
+std::pair<double, Work> median_time(CpuDevice& device, const Operation& operation) {
+  std::vector<double> times;
   for (const Stopwatch all; all.seconds() < 0.5;) {
     device.work() = {};
     const Stopwatch watch;
     operation();
-    best = std::min(best, watch.seconds());
+    times.push_back(watch.seconds());
   }
-  return {best, device.work()};
+  std::ranges::sort(times);
+  return {times[times.size() / 2], device.work()};
 }
 
 void print_rate(const CpuLimits& limits, const std::pair<double, Work>& timed) {
@@ -54,7 +55,7 @@ void time_products(CpuDevice& device, const CpuLimits& limits, TensorType type) 
     const Scratch::Scope scope(device.scratch());
     const View x = random_view(device, random, tokens, 1, kColumns);
     const View out = device.scratch().view(tokens, 1, kRows);
-    print_rate(limits, best_time(device, [&] {
+    print_rate(limits, median_time(device, [&] {
                  const Product product{&matrices[next++ % matrices.size()], out};
                  device.multiply(x, {&product, 1});
                }));
@@ -83,7 +84,7 @@ void time_attention(CpuDevice& device, const CpuLimits& limits, int64_t heads, i
       const Attention attention{random_view(device, random, tokens, heads, key_width), 0.1f, rows,
                                 groups == 0 ? CachedRows{} : rows};
       const View out = device.scratch().view(tokens, heads, groups == 0 ? 512 : key_width);
-      print_rate(limits, best_time(device, [&] { device.attend(attention, out); }));
+      print_rate(limits, median_time(device, [&] { device.attend(attention, out); }));
     }
     fmt::print("\n");
   }

@@ -49,6 +49,11 @@ struct BlockPlan {
   static constexpr bool kCanFoldScales = kMethod != QuadMethod::Narrow && kHasGroupScales && extreme_level(-1) == 0 &&
                                          (extreme_level(1) << kFormat.group_bits) <= 127;
 
+  // Kernels loop over laps: the fewest groups after which the codes' shifts repeat. Unrolling more was slower on Zen 3.
+  static constexpr int kLapGroups = packed_block(kFormat).codes.high_bits() * kFormat.group_columns == 16 ? 2 : 1;
+  static constexpr int kLapSteps = kLapGroups * kGroupSteps;
+  static constexpr int kLaps = kGroups / kLapGroups;
+
   static constexpr int kSpanBlocks = kSpanColumns / kFormat.columns;
   static constexpr int kSpanGroups = kSpanColumns / kFormat.group_columns;
 };
@@ -125,22 +130,28 @@ struct ActivationRecord {
   }
 };
 
-// A block of a tile in the packed layout. `v` picks a vector of the tile's rows. The other indices must be constants
-// once loops are unrolled.
+// A block of a tile in the packed layout. `v` picks a vector of the tile's rows. All indices but `lap` must be
+// constants once loops are unrolled.
 template <BlockFormat kFormat>
 class PackedOperands {
  public:
   using Plan = BlockPlan<kFormat>;
-  static constexpr bool kScalesFolded = false;
-  static constexpr bool kNeedsUnrolling = true;
 
   explicit PackedOperands(const std::byte* block) : block_(block) {}
 
-  HWY_INLINE Words weights(int step, int v) const {
-    if constexpr (Plan::kMethod != QuadMethod::Wide) return levels(step, v);
-    const auto bytes = hn::BitCast(hn::RebindToUnsigned<decltype(kI16)>(), levels(step / 2, v));
+  HWY_INLINE Words weights(int64_t lap, int step, int v) const {
+    if constexpr (Plan::kMethod != QuadMethod::Wide) return levels(lap, step, v);
+    const auto bytes = hn::BitCast(hn::RebindToUnsigned<decltype(kI16)>(), levels(lap, step / 2, v));
     return step % 2 == 0 ? hn::And(hn::BitCast(kI32, bytes), hn::Set(kI32, 0x00FF00FF))
                          : hn::BitCast(kI32, hn::ShiftRight<8>(bytes));
+  }
+
+  // Asks for one lap's share of what lies a block and kPrefetchBytes further on. A block is not read in order, so all
+  // of it must have been asked for before it is begun.
+  HWY_INLINE void prefetch(int64_t lap) const {
+    constexpr int kLapBytes = kPacked.bytes / Plan::kLaps;
+    const std::byte* ahead = block_ + kPacked.bytes + kPrefetchBytes + lap * kLapBytes;
+    LOCKSTEP_UNROLL for (int offset = 0; offset < kLapBytes; offset += 64) prefetch_line(ahead + offset);
   }
 
   // In both halves of the word for the Narrow method, and otherwise as a whole word.
@@ -172,21 +183,24 @@ class PackedOperands {
  private:
   static constexpr PackedBlock kPacked = packed_block(kFormat);
 
-  HWY_INLINE Words bits(PackedField f, int v) const {
-    const auto word = hn::BitCast(kU32, load_words(block_ + 4 * (f.word * kTileRows + v * kLanes)));
+  HWY_INLINE Words bits(PackedField f, int64_t later_words, int v) const {
+    const auto word = hn::BitCast(kU32, load_words(block_ + 4 * ((f.word + later_words) * kTileRows + v * kLanes)));
     const auto moved =
         f.shift >= f.place ? hn::ShiftRightSame(word, f.shift - f.place) : hn::ShiftLeftSame(word, f.place - f.shift);
     return hn::BitCast(kI32, hn::And(moved, hn::Set(kU32, f.mask << f.place)));
   }
 
-  HWY_INLINE Words field(PackedPlanes planes, int index, int v) const {
-    const Words low = bits(planes.low(index), v);
-    return planes.high_bits() > 0 ? hn::Or(low, bits(planes.high(index), v)) : low;
+  // Only the codes have laps.
+  HWY_INLINE Words field(PackedPlanes planes, int index, int v, int64_t laps = 0) const {
+    constexpr int kLapQuads = Plan::kLapGroups * kFormat.group_columns / 4;
+    const Words low = bits(planes.low(index), laps * (kLapQuads * planes.low_bits() / 8), v);
+    if (planes.high_bits() == 0) return low;
+    return hn::Or(low, bits(planes.high(index), laps * (kLapQuads * planes.high_bits() / 8), v));
   }
 
   // A quad of level + kBias.
-  HWY_INLINE Words levels(int quad, int v) const {
-    const auto codes = hn::BitCast(kU8, field(kPacked.codes, quad, v));
+  HWY_INLINE Words levels(int64_t lap, int quad, int v) const {
+    const auto codes = hn::BitCast(kU8, field(kPacked.codes, quad, v, lap));
     if constexpr (kFormat.codebook == Codebook::None) {
       return hn::BitCast(kI32, hn::Sub(codes, hn::Set(kU8, kFormat.code_offset - Plan::kBias)));
     } else {
@@ -203,53 +217,32 @@ class PackedOperands {
   const std::byte* block_;
 };
 
-// The same values, ready to load.
+// The same values, ready to load. The first tokens to meet the block fill in the weights as they go.
 template <BlockFormat kFormat>
-class UnpackedOperands {
- public:
+struct UnpackedOperands {
   using Plan = BlockPlan<kFormat>;
-  static constexpr bool kScalesFolded = Plan::kCanFoldScales;
-  static constexpr bool kNeedsUnrolling = false;
 
-  HWY_INLINE void fill(const PackedOperands<kFormat>& packed) {
-    LOCKSTEP_UNROLL for (int group = 0; group < Plan::kGroups; ++group) {
-      LOCKSTEP_UNROLL for (int v = 0; v < kTileVectors; ++v) fill_group(packed, group, v);
-    }
+  Words weights[Plan::kLaps][Plan::kLapSteps][kTileVectors];
+  Words group_scales[Plan::kGroups][kTileVectors];
+  Words minimum_pairs[(Plan::kGroups + 1) / 2][kTileVectors];
+  Floats scale[kTileVectors];
+  Floats minimum[kTileVectors];
+
+  HWY_INLINE void fill_all_but_weights(const PackedOperands<kFormat>& packed) {
     LOCKSTEP_UNROLL for (int v = 0; v < kTileVectors; ++v) {
-      scale_[v] = packed.scale(v);
-      if constexpr (kFormat.has_minimum) minimum_[v] = packed.minimum(v);
+      scale[v] = packed.scale(v);
+      if constexpr (kFormat.has_minimum) minimum[v] = packed.minimum(v);
+      if constexpr (Plan::kHasGroupScales) {
+        LOCKSTEP_UNROLL for (int pair = 0; pair < Plan::kGroups / 2; ++pair) {
+          // Both are read before either is stored, which lets them share their unpacking.
+          const Words even = packed.group_scale(2 * pair, v);
+          group_scales[2 * pair + 1][v] = packed.group_scale(2 * pair + 1, v);
+          group_scales[2 * pair][v] = even;
+          if constexpr (kFormat.has_minimum) minimum_pairs[pair][v] = packed.minimum_pair(pair, v);
+        }
+      }
     }
   }
-
-  HWY_INLINE Words weights(int step, int v) const { return weights_[step][v]; }
-  HWY_INLINE Words group_scale(int group, int v) const { return group_scales_[group][v]; }
-  HWY_INLINE Words minimum_pair(int pair, int v) const { return minimum_pairs_[pair][v]; }
-  HWY_INLINE Floats scale(int v) const { return scale_[v]; }
-  HWY_INLINE Floats minimum(int v) const { return minimum_[v]; }
-
- private:
-  // All of a word's fields are taken before the first store, which might alias it for all that the compiler knows.
-  HWY_INLINE void fill_group(const PackedOperands<kFormat>& packed, int group, int v) {
-    Words taken[Plan::kGroupSteps];
-    LOCKSTEP_UNROLL for (int i = 0; i < Plan::kGroupSteps; ++i) taken[i] =
-        packed.weights(group * Plan::kGroupSteps + i, v);
-    if constexpr (kScalesFolded) {
-      const auto factor = hn::DupEven(hn::BitCast(kI16, packed.group_scale(group, v)));
-      LOCKSTEP_UNROLL for (Words& quad : taken) quad = hn::BitCast(kI32, hn::Mul(hn::BitCast(kI16, quad), factor));
-    } else if constexpr (Plan::kHasGroupScales) {
-      group_scales_[group][v] = packed.group_scale(group, v);
-    }
-    LOCKSTEP_UNROLL for (int i = 0; i < Plan::kGroupSteps; ++i) weights_[group * Plan::kGroupSteps + i][v] = taken[i];
-    if constexpr (Plan::kHasGroupScales && kFormat.has_minimum) {
-      if (group % 2 == 0) minimum_pairs_[group / 2][v] = packed.minimum_pair(group / 2, v);
-    }
-  }
-
-  Words weights_[Plan::kBlockSteps][kTileVectors];
-  Words group_scales_[Plan::kGroups][kTileVectors];
-  Words minimum_pairs_[(Plan::kGroups + 1) / 2][kTileVectors];
-  Floats scale_[kTileVectors];
-  Floats minimum_[kTileVectors];
 };
 
 }  // namespace lockstep::HWY_NAMESPACE

@@ -14,41 +14,38 @@
 HWY_BEFORE_NAMESPACE();
 namespace lockstep::HWY_NAMESPACE {
 
-template <BlockFormat kFormat, int kTokens>
+// Where a run of tokens gets a block's weights.
+enum class WeightSource {
+  Packed,      // it is the only run
+  PackedKept,  // it is the first, and leaves them unpacked
+  Unpacked,
+};
+
+template <BlockFormat kFormat, int kTokens, WeightSource kSource>
 class BlockProduct {
  public:
   using Plan = BlockPlan<kFormat>;
   using Record = ActivationRecord<kFormat>;
 
-  // Adds block `block` of a span to the tokens' sums. `ahead` is a block to prefetch, or null.
-  template <class Operands>
-  HWY_INLINE static void add(const Operands& operands, const Record* x, int block, TileSums* sums,
-                             const std::byte* ahead) {
+  // `x` has the tokens' records of the span whose block number `block` this is.
+  BlockProduct(const std::byte* packed, UnpackedOperands<kFormat>& unpacked, const Record* x, int64_t block)
+      : packed_(packed), unpacked_(unpacked), x_(x), block_(block) {}
+
+  HWY_INLINE void add_to(TileSums* sums) const {
+    if constexpr (kSource != WeightSource::Unpacked) unpacked_.fill_all_but_weights(packed_);
     Dots dots;
     clear(dots);
-    if constexpr (Operands::kNeedsUnrolling) {
-      LOCKSTEP_UNROLL for (int group = 0; group < Plan::kGroups; ++group) {
-        prefetch_share(ahead, group);
-        add_group(operands, x, block, group, dots);
-      }
-    } else {
-#pragma GCC unroll 1  // unrolled, it was a fifth slower on Zen 3
-      for (int group = 0; group < Plan::kGroups; ++group) add_group(operands, x, block, group, dots);
+#pragma GCC unroll 1
+    for (int64_t lap = 0; lap < Plan::kLaps; ++lap) {
+      if constexpr (kSource != WeightSource::Unpacked) packed_.prefetch(lap);
+      LOCKSTEP_UNROLL for (int step = 0; step < Plan::kLapSteps; step += Plan::kRunSteps) add_run(lap, step, dots);
     }
-    LOCKSTEP_UNROLL for (int v = 0; v < kTileVectors; ++v) finish(operands, x, block, v, dots, sums);
+    LOCKSTEP_UNROLL for (int v = 0; v < kTileVectors; ++v) finish(v, dots, sums);
   }
 
  private:
   using Dots = Words[kTokens][kTileVectors];
-
-  // One group's share of a block's lines.
-  HWY_INLINE static void prefetch_share(const std::byte* block, int group) {
-    constexpr int kLines = ceil_div(kTileRows * kFormat.bytes, 64);
-    const int end = (group + 1) * kLines / Plan::kGroups;
-    LOCKSTEP_UNROLL for (int line = group * kLines / Plan::kGroups; line < end; ++line)
-        prefetch_line(block + 64 * line);
-    asm volatile("");  // or GCC gathers the block's prefetches into one burst, which halves the read rate
-  }
+  static constexpr bool kFolded = Plan::kCanFoldScales && kSource != WeightSource::Packed;
 
   HWY_INLINE static void clear(Dots& dots) {
     LOCKSTEP_UNROLL for (int t = 0; t < kTokens; ++t) {
@@ -56,16 +53,31 @@ class BlockProduct {
     }
   }
 
-  template <class Operands>
-  HWY_INLINE static void add_steps(const Operands& operands, const Record* x, int block, int first, Dots& sums) {
+  HWY_INLINE static int64_t group_of(int64_t lap, int step) {
+    return lap * Plan::kLapGroups + step / Plan::kGroupSteps;
+  }
+
+  HWY_INLINE Words weights_of(int64_t lap, int step, int v) const {
+    if constexpr (kSource == WeightSource::Unpacked) return unpacked_.weights[lap][step][v];
+    Words weights = packed_.weights(lap, step, v);
+    if constexpr (kFolded) {
+      const auto factor = hn::DupEven(hn::BitCast(kI16, unpacked_.group_scales[group_of(lap, step)][v]));
+      weights = hn::BitCast(kI32, hn::Mul(hn::BitCast(kI16, weights), factor));
+    }
+    if constexpr (kSource == WeightSource::PackedKept) unpacked_.weights[lap][step][v] = weights;
+    return weights;
+  }
+
+  HWY_INLINE void add_steps(int64_t lap, int first, Dots& sums) const {
     LOCKSTEP_UNROLL for (int i = 0; i < Plan::kRunSteps; ++i) {
       Words weights[kTileVectors];
       LOCKSTEP_UNROLL for (int v = 0; v < kTileVectors; ++v) {
-        weights[v] = operands.weights(first + i, v);
+        weights[v] = weights_of(lap, first + i, v);
         if constexpr (kTokens > 1) pin(weights[v]);
       }
       LOCKSTEP_UNROLL for (int t = 0; t < kTokens; ++t) {
-        const Words activations = broadcast_word(x[t].words + block * Plan::kBlockSteps + first + i);
+        const Words activations =
+            broadcast_word(x_[t].words + block_ * Plan::kBlockSteps + lap * Plan::kLapSteps + first + i);
         LOCKSTEP_UNROLL for (int v = 0; v < kTileVectors; ++v) {
           sums[t][v] = add_products<Plan::kMethod>(sums[t][v], weights[v], activations);
           pin(sums[t][v]);
@@ -74,57 +86,54 @@ class BlockProduct {
     }
   }
 
-  template <class Operands>
-  HWY_INLINE static void add_group(const Operands& operands, const Record* x, int block, int group, Dots& dots) {
-    if constexpr (Operands::kScalesFolded) return add_steps(operands, x, block, group * Plan::kGroupSteps, dots);
-    LOCKSTEP_UNROLL for (int run = 0; run < Plan::kGroupSteps; run += Plan::kRunSteps) {
-      Dots partial;
-      clear(partial);
-      if constexpr (Plan::kBias != 0) {
-        LOCKSTEP_UNROLL for (int t = 0; t < kTokens; ++t) {
-          const Words start = broadcast_word(&x[t].starts[block * Plan::kGroups + group]);
-          LOCKSTEP_UNROLL for (int v = 0; v < kTileVectors; ++v) partial[t][v] = start;
-        }
+  // One partial sum, times its group's scale.
+  HWY_INLINE void add_run(int64_t lap, int step, Dots& dots) const {
+    if constexpr (kFolded) return add_steps(lap, step, dots);
+    const int64_t group = group_of(lap, step);
+    Dots partial;
+    clear(partial);
+    if constexpr (Plan::kBias != 0) {
+      LOCKSTEP_UNROLL for (int t = 0; t < kTokens; ++t) {
+        const Words start = broadcast_word(&x_[t].starts[block_ * Plan::kGroups + group]);
+        LOCKSTEP_UNROLL for (int v = 0; v < kTileVectors; ++v) partial[t][v] = start;
       }
-      add_steps(operands, x, block, group * Plan::kGroupSteps + run, partial);
-      LOCKSTEP_UNROLL for (int v = 0; v < kTileVectors; ++v) {
-        Words scale = hn::Set(kI32, Plan::kMethod == QuadMethod::Narrow ? 0x00010001 : 1);
-        if constexpr (Plan::kHasGroupScales) scale = operands.group_scale(group, v);
-        LOCKSTEP_UNROLL for (int t = 0; t < kTokens; ++t) {
-          dots[t][v] = Plan::kMethod == QuadMethod::Narrow ? add_pair_products(dots[t][v], partial[t][v], scale)
-                                                           : hn::Add(dots[t][v], hn::Mul(partial[t][v], scale));
-          pin(dots[t][v]);
-        }
+    }
+    add_steps(lap, step, partial);
+    LOCKSTEP_UNROLL for (int v = 0; v < kTileVectors; ++v) {
+      Words scale = hn::Set(kI32, Plan::kMethod == QuadMethod::Narrow ? 0x00010001 : 1);
+      if constexpr (Plan::kHasGroupScales) scale = unpacked_.group_scales[group][v];
+      LOCKSTEP_UNROLL for (int t = 0; t < kTokens; ++t) {
+        dots[t][v] = Plan::kMethod == QuadMethod::Narrow ? add_pair_products(dots[t][v], partial[t][v], scale)
+                                                         : hn::Add(dots[t][v], hn::Mul(partial[t][v], scale));
       }
     }
   }
 
   // The vector form of add_block.
-  template <class Operands>
-  HWY_INLINE static void finish(const Operands& operands, const Record* x, int block, int v, const Dots& dots,
-                                TileSums* sums) {
-    Words minimum_dots[kTokens];
-    LOCKSTEP_UNROLL for (int t = 0; t < kTokens; ++t) minimum_dots[t] = hn::Zero(kI32);
-    if constexpr (kFormat.has_minimum && Plan::kHasGroupScales) {
-      LOCKSTEP_UNROLL for (int pair = 0; pair < Plan::kGroups / 2; ++pair) {
-        const Words minimums = operands.minimum_pair(pair, v);
-        LOCKSTEP_UNROLL for (int t = 0; t < kTokens; ++t) {
-          minimum_dots[t] = add_pair_products(minimum_dots[t], minimums, broadcast_word(&x[t].sums[2 * pair]));
-          pin(minimum_dots[t]);
-        }
-      }
-    } else if constexpr (kFormat.has_minimum) {
-      LOCKSTEP_UNROLL for (int t = 0; t < kTokens; ++t) minimum_dots[t] = hn::Set(kI32, x[t].sums[block]);
-    }
-    const Floats scale = operands.scale(v);
-    const Floats minimum = kFormat.has_minimum ? operands.minimum(v) : scale;
+  HWY_INLINE void finish(int v, const Dots& dots, TileSums* sums) const {
     LOCKSTEP_UNROLL for (int t = 0; t < kTokens; ++t) {
-      Floats value = hn::Mul(scale, hn::ConvertTo(kF32, dots[t][v]));
-      if constexpr (kFormat.has_minimum) value = hn::NegMulAdd(minimum, hn::ConvertTo(kF32, minimum_dots[t]), value);
+      Floats value = hn::Mul(unpacked_.scale[v], hn::ConvertTo(kF32, dots[t][v]));
+      if constexpr (kFormat.has_minimum) {
+        value = hn::NegMulAdd(unpacked_.minimum[v], hn::ConvertTo(kF32, minimum_dot(x_[t], v)), value);
+      }
       float* sum = sums[t] + v * kLanes;
-      hn::Store(hn::MulAdd(value, hn::Set(kF32, x[t].steps[block]), hn::Load(kF32, sum)), kF32, sum);
+      hn::Store(hn::MulAdd(value, hn::Set(kF32, x_[t].steps[block_]), hn::Load(kF32, sum)), kF32, sum);
     }
   }
+
+  HWY_INLINE Words minimum_dot(const Record& x, int v) const {
+    if constexpr (!Plan::kHasGroupScales) return hn::Set(kI32, x.sums[block_]);
+    Words dot = hn::Zero(kI32);
+    LOCKSTEP_UNROLL for (int pair = 0; pair < Plan::kGroups / 2; ++pair) {
+      dot = add_pair_products(dot, unpacked_.minimum_pairs[pair][v], broadcast_word(&x.sums[2 * pair]));
+    }
+    return dot;
+  }
+
+  PackedOperands<kFormat> packed_;
+  UnpackedOperands<kFormat>& unpacked_;
+  const Record* x_;
+  int64_t block_;
 };
 
 template <BlockFormat kFormat>
@@ -140,43 +149,30 @@ class BlockSpan {
 
   HWY_INLINE static void add(const std::byte* weights, int columns, const Record* x, int64_t tokens, TileSums* sums) {
     const int blocks = Plan::kSpanBlocks == 1 ? 1 : columns / kFormat.columns;
-    if (tokens <= kMostDirectTokens) {
-      return run_with_length<kMostDirectTokens, Direct>(static_cast<int>(tokens), 0, weights, blocks, x, sums);
-    }
     UnpackedOperands<kFormat> unpacked[Plan::kSpanBlocks];
-    for (int block = 0; block < blocks; ++block)
-      unpacked[block].fill(PackedOperands<kFormat>(weights + block * kBlockBytes));
-    Prefetcher next(weights + kBytes + kPrefetchBytes, kBytes);
-    const int64_t bytes_per_token = ceil_div(kBytes, tokens * blocks);
-    for_even_runs<kMostTokens, Unpacked>(tokens, &unpacked[0], blocks, x, sums, &next, bytes_per_token);
+    if (tokens <= kMostTokens) {
+      run_with_length<kMostTokens, Runs<WeightSource::Packed>>(static_cast<int>(tokens), 0, weights, &unpacked[0],
+                                                               blocks, x, sums);
+    } else {
+      Runs<WeightSource::PackedKept>::template run<kMostTokens>(0, weights, unpacked, blocks, x, sums);
+      for_even_runs<kMostTokens, Runs<WeightSource::Unpacked>>(tokens - kMostTokens, weights, &unpacked[0], blocks,
+                                                               x + kMostTokens, sums + kMostTokens);
+    }
   }
 
  private:
   // As many as leave the partial sums in registers.
   static constexpr int kMostTokens = kTileVectors == 1 ? 8 : 4;
-  // Up to here, unpacking in registers is cheaper than a trip through the cache. Beyond, its unrolled code is too long.
-  static constexpr int kMostDirectTokens = 2;
-  // A block is not read in order, so all of it must have been asked for early.
-  static constexpr int64_t kPrefetchDistance = kBlockBytes + kPrefetchBytes;
 
-  struct Direct {
+  template <WeightSource kSource>
+  struct Runs {
     template <int kTokens>
-    HWY_NOINLINE static void run(int64_t /*first*/, const std::byte* weights, int blocks, const Record* x,
-                                 TileSums* sums) {
-      for (int block = 0; block < (Plan::kSpanBlocks == 1 ? 1 : blocks); ++block, weights += kBlockBytes) {
-        BlockProduct<kFormat, kTokens>::add(PackedOperands<kFormat>(weights), x, block, sums,
-                                            weights + kPrefetchDistance);
-      }
-    }
-  };
-
-  struct Unpacked {
-    template <int kTokens>
-    HWY_NOINLINE static void run(int64_t first, const UnpackedOperands<kFormat>* unpacked, int blocks, const Record* x,
-                                 TileSums* sums, Prefetcher* next, int64_t bytes_per_token) {
-      for (int block = 0; block < (Plan::kSpanBlocks == 1 ? 1 : blocks); ++block) {
-        next->advance(kTokens * bytes_per_token);
-        BlockProduct<kFormat, kTokens>::add(unpacked[block], x + first, block, sums + first, nullptr);
+    HWY_NOINLINE static void run(int64_t first, const std::byte* HWY_RESTRICT weights,
+                                 UnpackedOperands<kFormat>* HWY_RESTRICT unpacked, int blocks,
+                                 const Record* HWY_RESTRICT x, TileSums* HWY_RESTRICT sums) {
+      for (int64_t block = 0; block < (Plan::kSpanBlocks == 1 ? 1 : blocks); ++block) {
+        BlockProduct<kFormat, kTokens, kSource>(weights + block * kBlockBytes, unpacked[block], x + first, block)
+            .add_to(sums + first);
       }
     }
   };

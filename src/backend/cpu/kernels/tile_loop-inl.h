@@ -18,19 +18,17 @@ constexpr int kTileVectors = kTileRows / kLanes;
 
 using TileSums = float[kTileRows];  // one token's
 
-// Asks for weights ahead of their use, a few lines at a time, so that memory works while the multipliers do.
-class Prefetcher {
- public:
-  Prefetcher(const std::byte* from, int64_t bytes) : next_(from), end_(from + bytes) {}
-
-  HWY_INLINE void advance(int64_t bytes) {
-    for (const std::byte* stop = std::min(end_, next_ + bytes); next_ < stop; next_ += 64) prefetch_line(next_);
+// Adds the tokens' sums of a segment to their totals, which are in `before` unless this is the first, and clears them.
+HWY_INLINE void end_segment(TileSums* segment, const TileSums* before, int64_t tokens, float* after,
+                            int64_t after_stride) {
+  for (int64_t t = 0; t < tokens; ++t) {
+    LOCKSTEP_UNROLL for (int i = 0; i < kTileRows; i += kLanes) {
+      const Floats total = before != nullptr ? hn::Load(kF32, before[t] + i) : hn::Zero(kF32);
+      hn::StoreU(hn::Add(total, hn::Load(kF32, segment[t] + i)), kF32, after + t * after_stride + i);
+      hn::Store(hn::Zero(kF32), kF32, segment[t] + i);
+    }
   }
-
- private:
-  const std::byte* next_;
-  const std::byte* end_;
-};
+}
 
 // A Span has a Record, kBytes for a tile's kSpanColumns, and
 //     static void add(const std::byte* weights, int columns, const Record* records, int64_t tokens, TileSums* sums)
@@ -39,35 +37,24 @@ void multiply_tiles(const std::byte* weights, int64_t columns, const std::byte* 
   const int64_t tokens = out.tokens;
   HWY_ALIGN TileSums segment[kPanelTokens];
   HWY_ALIGN TileSums total[kPanelTokens];
+  std::memset(segment, 0, tokens * sizeof(TileSums));
   for (int64_t row = 0; row < out.width; row += kTileRows) {
-    for (int64_t t = 0; t < tokens; ++t) {
-      __builtin_prefetch(out.at(t) + row, 1, 2);
-      for (int i = 0; i < kTileRows; i += kLanes) {
-        hn::Store(hn::Zero(kF32), kF32, segment[t] + i);
-        hn::Store(hn::Zero(kF32), kF32, total[t] + i);
-      }
-    }
+    for (int64_t t = 0; t < tokens; ++t) __builtin_prefetch(out.at(t) + row, 1, 2);
+    const bool whole_tile = out.width - row >= kTileRows;
     const auto* records = reinterpret_cast<const typename Span::Record*>(panel);
     for (int64_t column = 0; column < columns; records += tokens) {
       const int64_t span_columns = std::min(kSpanColumns, columns - column);
       Span::add(weights, static_cast<int>(span_columns), records, tokens, segment);
       weights += Span::kBytes * span_columns / kSpanColumns;
       column += span_columns;
-      if (column % kSegmentColumns != 0 && column != columns) continue;
-      for (int64_t t = 0; t < tokens; ++t) {
-        for (int i = 0; i < kTileRows; i += kLanes) {
-          hn::Store(hn::Add(hn::Load(kF32, total[t] + i), hn::Load(kF32, segment[t] + i)), kF32, total[t] + i);
-          hn::Store(hn::Zero(kF32), kF32, segment[t] + i);
-        }
+      const TileSums* before = column > kSegmentColumns ? total : nullptr;
+      if (column == columns && whole_tile) {
+        end_segment(segment, before, tokens, out.data + row, out.token_stride);
+      } else if (column == columns || column % kSegmentColumns == 0) {
+        end_segment(segment, before, tokens, total[0], kTileRows);
       }
     }
-    for (int64_t t = 0; t < tokens; ++t) {
-      if (out.width - row < kTileRows) {
-        std::copy_n(total[t], out.width - row, out.at(t) + row);
-      } else {
-        for (int i = 0; i < kTileRows; i += kLanes) hn::StoreU(hn::Load(kF32, total[t] + i), kF32, out.at(t) + row + i);
-      }
-    }
+    for (int64_t t = 0; t < tokens && !whole_tile; ++t) std::copy_n(total[t], out.width - row, out.at(t) + row);
   }
 }
 
