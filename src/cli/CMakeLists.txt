@@ -1,9 +1,6 @@
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
-if(TARGET lockstep_hub)
-  list(FILTER sources EXCLUDE REGEX without_hub)
-endif()
 add_executable(lockstep ${sources})
-target_link_libraries(lockstep PRIVATE lockstep_engine $<TARGET_NAME_IF_EXISTS:lockstep_hub> lockstep_sampling lockstep_text deps::cli11 deps::json)
+target_link_libraries(lockstep PRIVATE lockstep_engine lockstep_hub lockstep_sampling lockstep_text deps::cli11 deps::json)
 # Parsing takes no time to run, and optimising CLI11 takes long.
 set_source_files_properties(command_line.cpp PROPERTIES
   COMPILE_OPTIONS -O0 COMPILE_DEFINITIONS LOCKSTEP_VERSION="${PROJECT_VERSION}")

@@ -7,6 +7,7 @@
 #include "cli/loaded_engine.h"
 #include "cli/output.h"
 #include "cli/signals.h"
+#include "cli/state_files.h"
 #include "cli/text_input.h"
 #include "sampling/sampler.h"
 #include "text/tokenizer.h"
@@ -18,6 +19,7 @@ namespace {
 struct RunOptions {
   ModelOptions model;
   TextInput prompt;
+  StateOptions state;
   SamplingOptions sampling;
   int64_t seed = -1;
   int64_t most_tokens = 256;
@@ -38,6 +40,7 @@ struct RunOptions {
     flags.real("--frequency-penalty", sampling.frequency_penalty, "Taken off for each recent occurrence");
     flags.integer("-s,--seed", seed, -1, INT64_MAX, "The same seed gives the same text; -1 for a random one");
     flags.toggle("--ignore-eos", ignore_end, "Never draw a token that ends the text");
+    state.declare(flags);
   }
 };
 
@@ -88,6 +91,7 @@ class Completion {
 
 int run(const RunOptions& options) {
   const std::string text = options.prompt.as_typed();
+  refuse_to_overwrite(options.state.save, {options.model.choice.file, options.prompt.file.value_or("")});
   SamplingOptions sampling = options.sampling;
   sampling.seed = options.seed >= 0 ? options.seed : std::random_device()();
   Sampler sampler(sampling);
@@ -101,11 +105,15 @@ int run(const RunOptions& options) {
 
   const std::vector<Token> prompt = tokenizer.encode_prompt(text);
   if (prompt.empty()) fail("the prompt is empty, and this model has no token to begin a text with");
-  Sequence sequence = engine.new_sequence();
-  defer_first_interrupt();
+  StateFiles state(options.state, engine);
+  Sequence sequence = state.start(prompt);
+  const int64_t reused = sequence.size();
+  // A pass over a prompt can take minutes, and is worth waiting for only if it will be saved.
+  if (!options.state.save.empty()) defer_first_interrupt();
   const Stopwatch reading;
-  std::vector<float> logits = engine.next_logits(sequence, prompt);
-  log_rate("prompt:", sequence.size(), reading.seconds());
+  std::vector<float> logits = engine.next_logits(sequence, std::span(prompt).subspan(reused), stop_requested);
+  log_rate("prompt:", sequence.size() - reused, reading.seconds());
+  defer_first_interrupt();
 
   Utf8Stream echo;
   write_output(echo.push(text));
@@ -116,6 +124,7 @@ int run(const RunOptions& options) {
   completion.finish();
   log_rate("generation:", completion.generated(), generating.seconds());
   log_line("{:<12}{}", "stopped:", reason);
+  state.finish(sequence);
   return 0;
 }
 

@@ -13,7 +13,7 @@ struct EngineOptions {
   int64_t context_tokens = 0;   // the longest sequence; 0 for the model's own length, up to 32,768
 };
 
-// Tokens to add to a sequence. With none, it only makes the sequence's tails whole.
+// Tokens to add to a sequence. With none, and no logit rows, it only makes the sequence's tails whole.
 struct Request {
   Sequence* sequence;
   std::span<const Token> tokens;
@@ -27,6 +27,8 @@ class Engine {
   using LogitsSink = std::function<void(int request, int64_t position, std::span<const float> logits)>;
   // Sees the residual after each layer, for the positions that the layer computes.
   using LayerObserver = std::function<void(int request, int64_t position, int layer, std::span<const float> residual)>;
+  // Asked before each pass. After a stop the sequences are sound, and hold the tokens that they have reached.
+  using StopCheck = std::function<bool()>;
 
   Engine(const Model& model, EngineOptions options);
 
@@ -36,14 +38,18 @@ class Engine {
 
   // Runs the requests, each for another sequence, in shared batches. If it throws, as it does for a logit that is not
   // finite, every sequence has the tokens that it had before.
-  void evaluate(std::span<const Request> requests, const LogitsSink& sink, const LayerObserver& observer = {}) const;
+  void evaluate(std::span<const Request> requests, const LogitsSink& sink, const LayerObserver& observer = {},
+                const StopCheck& should_stop = {}) const;
 
-  // The logits after the last of `tokens`.
-  std::vector<float> next_logits(Sequence& sequence, std::span<const Token> tokens) const;
+  // The logits after the last of `tokens`, or none if it was stopped.
+  std::vector<float> next_logits(Sequence& sequence, std::span<const Token> tokens,
+                                 const StopCheck& should_stop = {}) const;
+
+  // Replays what the sequence's tails lack, if anything.
+  void complete_tails(Sequence& sequence) const;
 
  private:
   void check(const Request& request) const;
-  void run_chunks(std::span<const Request> requests, const LogitsSink& sink, const LayerObserver& observer) const;
   [[noreturn]] void explain_non_finite(std::span<const Token> tokens) const;
 
   const Model& model_;

@@ -45,6 +45,10 @@ class Model {
   int64_t context_length() const { return context_length_; }  // that it was trained for
   std::span<const StreamSpec> streams() const { return streams_; }
 
+  void set_page_hook(const PageHook& hook) {
+    for (StreamSpec& spec : streams_) spec.on_new_page = hook;
+  }
+
   // Logits of a merged residual's rows, in the pass's scratch.
   View logits(Pass& pass, View residual) const;
 

@@ -17,7 +17,9 @@ Schedule::Schedule(Sequence& sequence, int layers, int64_t end, int64_t first_lo
       int64_t owed_from = sequence.size();
       if (spec.is_tail()) {
         const int64_t first_reader = spec.kind == StreamSpec::Kind::Window ? output_from : sequence.size();
-        sequence.recall_tail(index, spec.first_needed(first_reader));
+        // One window without its reserve would make a short rollback replay every layer below it.
+        const int64_t reserve_from = std::max(sequence.size(), spec.first_needed(end - kRollbackReserve));
+        sequence.recall_tail(index, std::min(spec.first_needed(first_reader), reserve_from));
         owed_from = sequence.stream(index).end();
       }
       input_from_[layer] = std::min(input_from_[layer], owed_from);

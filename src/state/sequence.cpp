@@ -3,8 +3,6 @@
 namespace lockstep {
 namespace {
 
-// Tokens that can be undone without a replay, once they have been evaluated with their logits.
-constexpr int64_t kRollbackReserve = 32;
 // A snapshot of V4 holds some 25 MiB.
 constexpr size_t kMostSnapshots = 8;
 
@@ -13,6 +11,7 @@ constexpr size_t kMostSnapshots = 8;
 void Sequence::cut(int64_t size) {
   assert(size >= 0 && size <= this->size());
   tokens_.resize(size);
+  foreign_tokens_ = std::min(foreign_tokens_, size);
   for (size_t index = 0; index < specs_.size(); ++index) streams_[index].cut(specs_[index].rows_after(size));
 
   // The first snapshot past the cut may still hold rows from before it.
@@ -23,10 +22,16 @@ void Sequence::cut(int64_t size) {
   snapshots_.erase(past + 1, snapshots_.end());
 }
 
-void Sequence::undo(int64_t size) {
+std::span<const Token> Sequence::cut_to_prefix_of(std::span<const Token> tokens) {
+  assert(!tokens.empty());
+  cut(std::ranges::mismatch(tokens_, tokens.first(tokens.size() - 1)).in1 - tokens_.begin());
+  return tokens.subspan(size());
+}
+
+void Sequence::undo(int64_t size, int64_t replayed_from) {
   cut(size);
   for (size_t index = 0; index < specs_.size(); ++index) {
-    if (specs_[index].is_tail()) streams_[index].restart(size);
+    if (specs_[index].is_tail()) streams_[index].cut(replayed_from);
   }
 }
 
@@ -56,8 +61,9 @@ void Sequence::recall_tail(int index, int64_t row) {
   }
 }
 
-void Sequence::trim_tails(int64_t position) {
+void Sequence::trim_tails(int layer, int64_t position) {
   for (size_t index = 0; index < specs_.size(); ++index) {
+    if (specs_[index].layer != layer) continue;
     streams_[index].drop_before(specs_[index].first_needed(std::max<int64_t>(0, position - kRollbackReserve)));
   }
 }

@@ -7,6 +7,9 @@
 
 namespace lockstep {
 
+// This many of the last tokens can be cut off without a replay, unless the sequence was restored or cut among them.
+constexpr int64_t kRollbackReserve = 32;
+
 // All that the model keeps of one list of tokens. Copying it is a fork.
 //
 // Whatever rows a sequence holds are exactly those of its tokens. Histories are always complete. A tail may be short or
@@ -21,8 +24,13 @@ class Sequence {
   std::span<const StreamSpec> specs() const { return specs_; }
   const Stream& stream(int index) const { return streams_[index]; }
 
+  // How many of the first tokens have rows that another kind of device computed.
+  int64_t foreign_tokens() const { return foreign_tokens_; }
+
   // Keeps the first `size` tokens. Any size will do.
   void cut(int64_t size);
+  // Keeps the longest prefix shared with `tokens` that leaves one of them to evaluate, and returns the rest.
+  std::span<const Token> cut_to_prefix_of(std::span<const Token> tokens);
 
   // Holds on to the present tails, so that a later cut to here, or a little after, replays nothing before here.
   void snapshot();
@@ -30,13 +38,14 @@ class Sequence {
   // For the code that evaluates and restores, which must keep the rule above.
   Stream& stream(int index) { return streams_[index]; }
   void append(std::span<const Token> tokens) { tokens_.insert(tokens_.end(), tokens.begin(), tokens.end()); }
-  // Returns to `size` tokens after an evaluation that failed. A replay may have left rows of the tails unwritten, so
-  // these are dropped; snapshots are only taken between passes, and stay.
-  void undo(int64_t size);
+  void mark_foreign() { foreign_tokens_ = size(); }
+  // Returns to `size` tokens after an evaluation that failed. Its replay may have left rows of the tails unwritten
+  // from `replayed_from` on, so these go too. Snapshots are only taken between passes, and stay.
+  void undo(int64_t size, int64_t replayed_from);
   // Makes tail `index` start at `row` or earlier and reach as far as it can, from itself or from a snapshot.
   void recall_tail(int index, int64_t row);
-  // Frees the tails' pages that no token from `position` on needs, apart from a reserve for cheap rollback.
-  void trim_tails(int64_t position);
+  // Frees the pages of a layer's tails that no token from `position` on needs, apart from the rollback reserve.
+  void trim_tails(int layer, int64_t position);
 
  private:
   struct Snapshot {
@@ -46,6 +55,7 @@ class Sequence {
 
   std::span<const StreamSpec> specs_;
   std::vector<Token> tokens_;
+  int64_t foreign_tokens_ = 0;
   std::vector<Stream> streams_;
   std::vector<Snapshot> snapshots_;  // by ascending position
 };

@@ -11,7 +11,10 @@ void Stream::extend(const StreamSpec& spec, int64_t end) {
   const int64_t wanted = ceil_div(end, kPageRows) - first_page();
 
   std::vector<Buffer> added(wanted - kept);
-  for (Buffer& page : added) page = spec.device->allocate(kPageRows * spec.row_size());
+  for (Buffer& page : added) {
+    page = spec.device->allocate(spec.page_size());
+    if (spec.on_new_page) spec.on_new_page(spec, page);
+  }
   if (must_copy) {
     const int64_t start = (open_page == 0 ? first_ % kPageRows : 0) * spec.row_size();
     const int64_t stop = end_ % kPageRows * spec.row_size();

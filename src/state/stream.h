@@ -1,12 +1,18 @@
 #pragma once
 
 #include <algorithm>
+#include <functional>
 #include <string>
 #include <vector>
 
 #include "backend/device.h"
 
 namespace lockstep {
+
+struct StreamSpec;
+
+// Sees each new page before its first use, and may fill it, wrap it or throw.
+using PageHook = std::function<void(const StreamSpec& spec, Buffer& page)>;
 
 // One kind of row that a layer keeps for each sequence. An architecture declares these, and has no other state.
 struct StreamSpec {
@@ -26,9 +32,11 @@ struct StreamSpec {
   int64_t reach = 0;
   int layer = 0;
   Device* device = nullptr;
+  PageHook on_new_page;
 
   bool is_tail() const { return kind != Kind::History; }
   int64_t row_size() const { return cached_row_bytes(type, width); }
+  int64_t page_size() const { return kPageRows * row_size(); }
   // How many rows `tokens` tokens have made.
   int64_t rows_after(int64_t tokens) const { return is_tail() ? tokens : tokens / group; }
   // The first row that the token at `position`, or any later one, needs.

@@ -1,0 +1,54 @@
+#include "cli/state_files.h"
+
+#include "base/log.h"
+#include "base/stopwatch.h"
+
+namespace lockstep {
+
+void StateOptions::declare(Flags& flags) {
+  flags.text("--load-state", "FILE", load, "Reuse the longest prefix that this saved state can supply");
+  flags.text("--save-state", "FILE", save, "Save the state after the last token");
+}
+
+StateFiles::StateFiles(const StateOptions& options, const Engine& engine) : options_(options), engine_(engine) {
+  if (!options.save.empty()) output_.emplace(options.save);
+  if (!options.save.empty() || !options.load.empty()) store_.emplace(engine);
+}
+
+Sequence StateFiles::start(std::span<const Token> tokens) const {
+  if (options_.load.empty()) return engine_.new_sequence();
+  const Stopwatch restoring;
+  Sequence sequence = store_->restore(options_.load);
+  const int64_t held = sequence.size();
+  sequence.cut_to_prefix_of(tokens);
+  log_line("{:<12}{} tokens in {:.2f} s, of which {} are reused", "restored:", held, restoring.seconds(),
+           sequence.size());
+  if (sequence.foreign_tokens() > 0) {
+    log_line("note: {} was computed in another arithmetic, so the results will be close to a fresh run's but not equal",
+             options_.load);
+  }
+  return sequence;
+}
+
+void StateFiles::finish(Sequence& sequence) {
+  if (!output_) return;
+  const Stopwatch saving;
+  store_->save(sequence, *output_);
+  log_line("{:<12}{} tokens in {:.2f} s, {}", "saved:", sequence.size(), saving.seconds(),
+           size_text(static_cast<double>(StateLayout(sequence.specs(), sequence.size()).bytes)));
+}
+
+void refuse_to_overwrite(const std::string& output, std::initializer_list<std::string> others) {
+  const auto resolved = [](const std::string& name) {
+    std::error_code ignored;  // whoever opens the file will report it
+    return std::filesystem::weakly_canonical(std::filesystem::absolute(name), ignored);
+  };
+  if (output.empty() || resolved(output).empty() || std::filesystem::is_other(resolved(output))) return;
+  for (const std::string& other : others) {
+    if (!other.empty() && resolved(other) == resolved(output)) {
+      throw UsageError("writing " + output + " would replace another of this command's files; choose another name");
+    }
+  }
+}
+
+}  // namespace lockstep
