@@ -11,5 +11,6 @@ Command logits_command();
 Command pull_command();
 Command run_command();
 Command tokenize_command();
+Command verify_command();
 
 }  // namespace lockstep

@@ -1,0 +1,1 @@
+lockstep_component(verify lockstep_engine lockstep_sampling)
