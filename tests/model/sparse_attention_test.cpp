@@ -76,8 +76,9 @@ TEST(PromptShortcut, RunsTheLayersFromTheLastRowWriterOnOnlyAsFarBackAsTheirWind
   const Engine engine(loaded.model, {.chunk_tokens = 50});
   Sequence sequence = engine.new_sequence();
   const Request request{&sequence, golden.tokens};
+  constexpr int64_t kSpare = kRollbackReserve;  // the last window reaches back for these too
   EXPECT_EQ(evaluate_counting(engine, {&request, 1}).tokens_in_layer,
-            (std::vector<int64_t>{203, 203, 203, 203, 203, 46, 31, 16, 1}));
+            (std::vector<int64_t>{203, 203, 203, 203, 203, kSpare + 45, kSpare + 30, kSpare + 15, 1}));
 }
 
 }  // namespace
