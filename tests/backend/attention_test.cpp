@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "backend/device_suite.h"
+#include "backend/host/row_selection.h"
 
 namespace lockstep::test {
 namespace {
@@ -167,6 +168,25 @@ TEST_P(DeviceTest, AttendsOverRowsThatAreAllAlike) {
   }
 }
 
+TEST(Selection, IsTheSortedListsBeginning) {
+  Random random(5);
+  for (int round = 0; round < 300; ++round) {
+    const int64_t count = random_integer(random, 1, 40);
+    std::vector<float> scores(count + random_integer(random, 1, 900));
+    for (float& score : scores) score = static_cast<float>(random_integer(random, -round, round));
+    std::vector<int32_t> expected(scores.size());
+    std::iota(expected.begin(), expected.end(), 0);
+    std::ranges::stable_sort(expected, std::greater<>(), [&](int32_t row) { return scores[row]; });
+    expected.resize(count);
+    std::ranges::sort(expected);
+
+    const RowRange range{nullptr, 0, std::ssize(scores)};
+    std::vector<int32_t> got(count);
+    write_selection({.keys = {.ranges = {&range, 1}}}, IndexView::dense(got.data(), 1, 1, count), 0, scores);
+    ASSERT_EQ(got, expected);
+  }
+}
+
 // Keys are a few distinct rows, far apart in score, so that rounding decides nothing and ties are everywhere.
 TEST_P(DeviceTest, SelectsTheBestRowsAndTheLowerOfEquals) {
   constexpr int64_t kHeads = 7;
@@ -184,7 +204,10 @@ TEST_P(DeviceTest, SelectsTheBestRowsAndTheLowerOfEquals) {
   };
   const std::vector<float> keys[] = {draw_keys(), draw_keys()};
 
-  for (const int64_t tokens : {1, 30}) {
+  // Tokens see ever fewer rows, or ever more, as in a prompt.
+  for (const auto& batch : {std::pair{1, 0}, {30, -23}, {5, 1}, {61, 11}}) {
+    const int64_t tokens = batch.first;
+    const int64_t step = batch.second;
     const std::vector<float> queries = floats(tokens * kHeads * kWidth);
     std::vector<float> head_weights = floats(tokens * kHeads);
     // Only one side of the direction scores above zero, so that scores of the two sides never come close.
@@ -202,7 +225,7 @@ TEST_P(DeviceTest, SelectsTheBestRowsAndTheLowerOfEquals) {
       for (const Indexing::Candidates role : {Ignore, Pick, Obey}) {
         std::byte* const* pages = bench.put_rows(TensorType::F16, kWidth, keys[role == Obey]);
         std::vector<RowRange> ranges(tokens);
-        for (int64_t t = 0; t < tokens; ++t) ranges[t] = {pages, 0, kRows - 23 * t - (t == 29 ? 1 : 0)};
+        for (int64_t t = 0; t < tokens; ++t) ranges[t] = {pages, 0, kRows + step * (step < 0 ? t : t + 1 - tokens)};
         indexing.keys = bench.cached(TensorType::F16, kWidth, ranges);
         indexing.candidates = role;
         const IndexView selection = bench.empty(tokens, 1, kChosen).bits_as<int32_t>();

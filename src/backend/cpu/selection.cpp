@@ -6,16 +6,119 @@
 namespace lockstep {
 namespace {
 
+// Tokens that meet a prepared tile of keys together. Each holds a score for every row meanwhile.
+constexpr int64_t kIndexBlockTokens = 8;
+
 struct SelectionPlan {
   TileShape shape;
   AttentionKernel kernel = attention_kernel(Multiplier::Int16);
   AttentionKernel::Sizes sizes;
-  int64_t worker_bytes;  // a tile, then a token's queries
+  int64_t token_bytes;   // of prepared queries
+  int64_t worker_bytes;  // a tile, then a block's queries
 
   explicit SelectionPlan(const Indexing& indexing)
       : shape{indexing.keys.type, indexing.keys.type, indexing.queries.width, 0, false},
         sizes(kernel.sizes(shape)),
-        worker_bytes(sizes.tile_bytes + indexing.queries.heads * sizes.query_bytes) {}
+        token_bytes(indexing.queries.heads * sizes.query_bytes),
+        worker_bytes(sizes.tile_bytes + std::min(indexing.queries.tokens, kIndexBlockTokens) * token_bytes) {}
+};
+
+// Neighbouring tokens, each of which ranks the rows of the one before and perhaps more.
+struct IndexBlock {
+  int64_t first;
+  int64_t tokens;
+};
+
+class SelectionRun {
+ public:
+  SelectionRun(CpuDevice& device, const Indexing& indexing, IndexView selection)
+      : device_(device), indexing_(indexing), selection_(selection), plan_(indexing) {}
+
+  void run() {
+    const std::vector<IndexBlock> blocks = make_blocks();
+    if (blocks.empty()) return;
+    ThreadPool& workers = device_.workers();
+    const Scratch::Scope scope(device_.scratch());
+    space_ = device_.scratch().take<std::byte>(workers.threads() * plan_.worker_bytes);
+    // With many blocks each thread takes whole ones; with few, the threads share each one's tiles.
+    if (std::ssize(blocks) >= 2 * workers.threads()) {
+      return workers.run(std::ssize(blocks),
+                         [&](int64_t index, int worker) { run_block(blocks[index], worker, false); });
+    }
+    for (const IndexBlock& block : blocks) run_block(block, 0, true);
+  }
+
+ private:
+  bool extends_previous_rows(int64_t t) const {
+    const RowRange& before = indexing_.keys.ranges[t - 1];
+    const RowRange& now = indexing_.keys.ranges[t];
+    return before.pages == now.pages && before.first == now.first && before.count <= now.count &&
+           RankedRows(indexing_, t).is_all();
+  }
+
+  std::vector<IndexBlock> make_blocks() const {
+    std::vector<IndexBlock> blocks;
+    int64_t most_rows = 0;
+    for (int64_t t = 0; t < selection_.tokens; ++t) {
+      if (!needs_selection(indexing_, selection_, t)) continue;
+      const bool joins = !blocks.empty() && blocks.back().first + blocks.back().tokens == t &&
+                         blocks.back().tokens < kIndexBlockTokens && extends_previous_rows(t);
+      if (!joins) blocks.push_back({t, 0});
+      ++blocks.back().tokens;
+      const int64_t rows = RankedRows(indexing_, t).size();
+      most_rows = std::max(most_rows, rows);
+      device_.work().products_of(Multiplier::Int16) +=
+          static_cast<double>(rows * indexing_.queries.heads * indexing_.queries.width);
+    }
+    device_.work().bytes +=
+        static_cast<double>(most_rows * cached_row_bytes(indexing_.keys.type, indexing_.keys.width));
+    return blocks;
+  }
+
+  void run_block(const IndexBlock& block, int owner, bool share_tiles) const {
+    const View& queries = indexing_.queries;
+    std::byte* prepared = space_ + owner * plan_.worker_bytes + plan_.sizes.tile_bytes;
+    std::vector<std::vector<float>> scores(block.tokens);
+    for (int64_t t = 0; t < block.tokens; ++t) {
+      scores[t].resize(RankedRows(indexing_, block.first + t).size());
+      for (int64_t h = 0; h < queries.heads; ++h) {
+        plan_.kernel.prepare_query(plan_.shape, queries.at(block.first + t, h), 1,
+                                   prepared + t * plan_.token_bytes + h * plan_.sizes.query_bytes);
+      }
+    }
+
+    const int64_t last = block.first + block.tokens - 1;
+    const RankedRows rows(indexing_, last);
+    const int64_t row_size = cached_row_bytes(indexing_.keys.type, indexing_.keys.width);
+    const auto score_tile = [&](int64_t tile, int worker) {
+      const int64_t first = tile * kAttentionTile;
+      TileRows keys;
+      keys.count = std::min(kAttentionTile, rows.size() - first);
+      for (int64_t i = 0; i < keys.count; ++i)
+        keys.keys[i] = indexing_.keys.ranges[last].row(rows[first + i], row_size);
+      std::byte* memory = space_ + worker * plan_.worker_bytes;
+      plan_.kernel.prepare_tile(plan_.shape, keys, memory);
+      for (int64_t t = 0; t < block.tokens; ++t) {
+        const int64_t visible = std::min(kAttentionTile, std::ssize(scores[t]) - first);
+        if (visible <= 0) continue;
+        plan_.kernel.score(plan_.shape, memory, visible, prepared + t * plan_.token_bytes,
+                           std::span(indexing_.head_weights.at(block.first + t), queries.heads), &scores[t][first]);
+      }
+    };
+    const auto write = [&](int64_t t, int) { write_selection(indexing_, selection_, block.first + t, scores[t]); };
+    const auto for_each = [&](int64_t count, const auto& task) {
+      if (share_tiles) return device_.workers().run(count, task);
+      for (int64_t index = 0; index < count; ++index) task(index, owner);
+    };
+    for_each(ceil_div(rows.size(), kAttentionTile), score_tile);
+    for_each(block.tokens, write);
+  }
+
+  CpuDevice& device_;
+  const Indexing& indexing_;
+  IndexView selection_;
+  SelectionPlan plan_;
+  std::byte* space_ = nullptr;
 };
 
 }  // namespace
@@ -25,52 +128,7 @@ int64_t selection_scratch_bytes(const Indexing& indexing, int threads) {
 }
 
 void select_on_cpu(CpuDevice& device, const Indexing& indexing, IndexView selection) {
-  ThreadPool& workers = device.workers();
-  const SelectionPlan plan(indexing);
-  const View& queries = indexing.queries;
-  const int64_t row_size = cached_row_bytes(indexing.keys.type, indexing.keys.width);
-
-  std::vector<int64_t> tokens;
-  int64_t most_rows = 0;
-  for (int64_t t = 0; t < selection.tokens; ++t) {
-    if (!needs_selection(indexing, selection, t)) continue;
-    tokens.push_back(t);
-    const int64_t rows = rows_ranked(indexing, t);
-    most_rows = std::max(most_rows, rows);
-    device.work().products_of(Multiplier::Int16) += static_cast<double>(rows * queries.heads * queries.width);
-  }
-  if (tokens.empty()) return;
-  device.work().bytes += static_cast<double>(most_rows * row_size);
-
-  const Scratch::Scope scope(device.scratch());
-  auto* space = device.scratch().take<std::byte>(selection_scratch_bytes(indexing, workers.threads()));
-  // With few tokens the threads share each one's tiles; otherwise each takes whole tokens.
-  const bool share_tiles = std::ssize(tokens) < 2 * workers.threads();
-
-  const auto select_token = [&](int64_t index, int owner) {
-    const int64_t t = tokens[index];
-    std::byte* prepared = space + owner * plan.worker_bytes + plan.sizes.tile_bytes;
-    for (int64_t h = 0; h < queries.heads; ++h) {
-      plan.kernel.prepare_query(plan.shape, queries.at(t, h), 1, prepared + h * plan.sizes.query_bytes);
-    }
-    select_rows(indexing, selection, t, [&](std::span<const int32_t> rows, float* scores) {
-      const auto score_tile = [&](int64_t tile, int worker) {
-        const int64_t first = tile * kAttentionTile;
-        TileRows keys;
-        keys.count = std::min(kAttentionTile, std::ssize(rows) - first);
-        for (int64_t i = 0; i < keys.count; ++i) keys.keys[i] = indexing.keys.ranges[t].row(rows[first + i], row_size);
-        std::byte* memory = space + worker * plan.worker_bytes;
-        plan.kernel.prepare_tile(plan.shape, keys, memory);
-        plan.kernel.score(plan.shape, memory, keys.count, prepared,
-                          std::span(indexing.head_weights.at(t), queries.heads), scores + first);
-      };
-      const int64_t tiles = ceil_div(std::ssize(rows), kAttentionTile);
-      if (share_tiles) return workers.run(tiles, score_tile);
-      for (int64_t tile = 0; tile < tiles; ++tile) score_tile(tile, owner);
-    });
-  };
-  if (!share_tiles) return workers.run(std::ssize(tokens), select_token);
-  for (int64_t index = 0; index < std::ssize(tokens); ++index) select_token(index, 0);
+  SelectionRun(device, indexing, selection).run();
 }
 
 }  // namespace lockstep

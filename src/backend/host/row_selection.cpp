@@ -1,16 +1,35 @@
 #include "backend/host/row_selection.h"
 
 #include <algorithm>
-#include <numeric>
-#include <vector>
 
 #include "backend/arithmetic.h"
 
 namespace lockstep {
 namespace {
 
-// Writes the indices of the `count` best keys. `keys` ascend by index, and so does the result.
-void write_best(const std::vector<uint64_t>& keys, int64_t count, int32_t* out) {
+// A key that at least `count` of the scores reach, and usually not many more: the scores are dealt into twice as
+// many hands, and each hand's best stands in for it.
+uint64_t lower_bound_of_best(std::span<const float> scores, int64_t count) {
+  const int64_t run = std::ssize(scores) / (2 * count);
+  if (run < 2) return 0;
+  std::vector<uint32_t> bests(2 * count);
+  for (int64_t i = 0; i < run; ++i) {
+    const float* part = &scores[i * 2 * count];
+    for (size_t j = 0; j < bests.size(); ++j)
+      bests[j] = std::max(bests[j], static_cast<uint32_t>(rank_key(part[j], 0) >> 32));
+  }
+  std::nth_element(bests.begin(), bests.begin() + count - 1, bests.end(), std::greater<>());
+  return uint64_t{bests[count - 1]} << 32;
+}
+
+// Writes the places of the `count` best scores, in ascending order.
+void write_best(std::span<const float> scores, int64_t count, int32_t* out) {
+  const uint64_t bound = lower_bound_of_best(scores, count);
+  std::vector<uint64_t> keys;
+  keys.reserve(4 * count);
+  for (int64_t place = 0; place < std::ssize(scores); ++place) {
+    if (const uint64_t key = rank_key(scores[place], place); key >= bound) keys.push_back(key);
+  }
   std::vector<uint64_t> ranked = keys;
   std::nth_element(ranked.begin(), ranked.begin() + count - 1, ranked.end(), std::greater<>());
   for (const uint64_t key : keys) {
@@ -22,33 +41,15 @@ bool has_too_many_blocks(const Indexing& indexing, int64_t token, Indexing::Cand
   return indexing.candidates == role && indexing.keys.count(token) > indexing.blocks.width * indexing.block_rows;
 }
 
-std::vector<int32_t> rows_to_rank(const Indexing& indexing, int64_t token) {
-  const int64_t visible = indexing.keys.count(token);
-  std::vector<int32_t> rows;
-  if (!has_too_many_blocks(indexing, token, Indexing::Candidates::Obey)) {
-    rows.resize(visible);
-    std::iota(rows.begin(), rows.end(), 0);
-    return rows;
+// The newest block is last in the list whatever its score.
+void pick_blocks(const Indexing& indexing, int64_t token, std::span<const float> scores) {
+  const int64_t newest = (std::ssize(scores) - 1) / indexing.block_rows;
+  std::vector<float> block_scores(newest);
+  for (int64_t block = 0; block < newest; ++block) {
+    block_scores[block] = std::ranges::max(scores.subspan(block * indexing.block_rows, indexing.block_rows));
   }
-  for (const int32_t block : std::span(indexing.blocks.at(token), indexing.blocks.width)) {
-    const int64_t end = std::min(visible, (block + 1) * indexing.block_rows);
-    for (int64_t row = block * indexing.block_rows; row < end; ++row) rows.push_back(static_cast<int32_t>(row));
-  }
-  return rows;
-}
-
-void pick_blocks(const Indexing& indexing, int64_t token, const std::vector<uint64_t>& row_keys) {
-  std::vector<uint64_t> keys(ceil_div(std::ssize(row_keys), indexing.block_rows));
-  for (int64_t block = 0; block + 1 < std::ssize(keys); ++block) {
-    const auto first = row_keys.begin() + block * indexing.block_rows;
-    const uint64_t best_score = *std::max_element(first, first + indexing.block_rows) >> 32;
-    keys[block] = best_score << 32 | static_cast<uint32_t>(~block);
-  }
-  // The newest block is last in the list whatever its score.
-  const auto newest = static_cast<int32_t>(keys.size() - 1);
-  keys.pop_back();
-  if (indexing.blocks.width > 1) write_best(keys, indexing.blocks.width - 1, indexing.blocks.at(token));
-  indexing.blocks.at(token)[indexing.blocks.width - 1] = newest;
+  if (indexing.blocks.width > 1) write_best(block_scores, indexing.blocks.width - 1, indexing.blocks.at(token));
+  indexing.blocks.at(token)[indexing.blocks.width - 1] = static_cast<int32_t>(newest);
 }
 
 }  // namespace
@@ -57,20 +58,19 @@ bool needs_selection(const Indexing& indexing, IndexView selection, int64_t toke
   return indexing.keys.count(token) > selection.width;
 }
 
-int64_t rows_ranked(const Indexing& indexing, int64_t token) {
-  const bool limited = has_too_many_blocks(indexing, token, Indexing::Candidates::Obey);
-  return limited ? indexing.blocks.width * indexing.block_rows : indexing.keys.count(token);
+RankedRows::RankedRows(const Indexing& indexing, int64_t token)
+    : block_rows_(indexing.block_rows), size_(indexing.keys.count(token)) {
+  if (!has_too_many_blocks(indexing, token, Indexing::Candidates::Obey)) return;
+  blocks_ = indexing.blocks.at(token);
+  const int64_t last = indexing.blocks.width - 1;  // the only block that can be unfinished
+  size_ = last * block_rows_ + std::min(block_rows_, size_ - blocks_[last] * block_rows_);
 }
 
-void select_rows(const Indexing& indexing, IndexView selection, int64_t token, const RowScorer& score) {
-  if (!needs_selection(indexing, selection, token)) return;
-  const std::vector<int32_t> rows = rows_to_rank(indexing, token);
-  std::vector<float> scores(rows.size());
-  score(rows, scores.data());
-  std::vector<uint64_t> keys(rows.size());
-  std::ranges::transform(scores, rows, keys.begin(), rank_key);
-  write_best(keys, selection.width, selection.at(token));
-  if (has_too_many_blocks(indexing, token, Indexing::Candidates::Pick)) pick_blocks(indexing, token, keys);
+void write_selection(const Indexing& indexing, IndexView selection, int64_t token, std::span<const float> scores) {
+  const RankedRows rows(indexing, token);
+  write_best(scores, selection.width, selection.at(token));
+  for (int32_t& place : std::span(selection.at(token), selection.width)) place = static_cast<int32_t>(rows[place]);
+  if (has_too_many_blocks(indexing, token, Indexing::Candidates::Pick)) pick_blocks(indexing, token, scores);
 }
 
 }  // namespace lockstep

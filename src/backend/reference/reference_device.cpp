@@ -164,17 +164,19 @@ class ReferenceDevice : public HostDevice {
   void select(const Indexing& indexing, IndexView selection) override {
     const View& queries = indexing.queries;
     for (int64_t t = 0; t < selection.tokens; ++t) {
-      select_rows(indexing, selection, t, [&](std::span<const int32_t> rows, float* scores) {
-        for (const int32_t row : rows) {
-          const std::vector<float> key = cached_row(indexing.keys, t, row);
-          double score = 0;
-          for (int64_t h = 0; h < queries.heads; ++h) {
-            score +=
-                indexing.head_weights.at(t)[h] * std::max(exact_dot(queries.at(t, h), key.data(), queries.width), 0.0);
-          }
-          *scores++ = static_cast<float>(score);
+      if (!needs_selection(indexing, selection, t)) continue;
+      const RankedRows rows(indexing, t);
+      std::vector<float> scores(rows.size());
+      for (int64_t place = 0; place < rows.size(); ++place) {
+        const std::vector<float> key = cached_row(indexing.keys, t, rows[place]);
+        double score = 0;
+        for (int64_t h = 0; h < queries.heads; ++h) {
+          score +=
+              indexing.head_weights.at(t)[h] * std::max(exact_dot(queries.at(t, h), key.data(), queries.width), 0.0);
         }
-      });
+        scores[place] = static_cast<float>(score);
+      }
+      write_selection(indexing, selection, t, scores);
     }
   }
 };

@@ -61,6 +61,14 @@ HWY_INLINE void decode_cached(TensorType type, const std::byte* row, int64_t fir
   }
 }
 
+HWY_INLINE void prefetch_cached(TensorType type, const std::byte* row, int64_t first, int64_t count) {
+  const int64_t per_32 = type == TensorType::F16    ? 64
+                         : type == TensorType::F32  ? 128
+                         : type == TensorType::Q8_0 ? blocks::Q8_0::kFormat.bytes
+                                                    : blocks::Q4_0::kFormat.bytes;
+  for (int64_t at = first * per_32 / 32; at < (first + count) * per_32 / 32; at += 64) prefetch_line(row + at);
+}
+
 struct FloatFormat {
   static constexpr Multiplier kMultiplier = Multiplier::Float;
   static constexpr int kWordValues = 1;
@@ -71,9 +79,12 @@ struct FloatFormat {
   }
   HWY_INLINE static Floats to_floats(Sum sum) { return sum; }
 
+  HWY_INLINE static float length(const float* /*x*/, int64_t /*count*/) { return 1; }
+
   // Writes round_up(count, 2 · kLanes) values, the last of them zeros, and returns the factor that restores them.
-  HWY_INLINE static float encode(const float* x, int64_t count, int32_t* out) {
-    for (int64_t i = 0; i < round_up(count, 2 * kLanes); i += kLanes) {
+  HWY_INLINE static float encode(const float* x, int64_t count, float /*length*/, int32_t* out) {
+    const int64_t padded = round_up(count, 2 * kLanes);
+    for (int64_t i = 0; i < padded; i += kLanes) {
       hn::Store(hn::BitCast(kI32, load_or_zero(x, i, count)), kI32, out + i);
     }
     return 1;
@@ -81,7 +92,7 @@ struct FloatFormat {
 
   // The same for a query's softmax weights, which are padded already, and must take in the values' factors.
   HWY_INLINE static float encode_weights(float* weights, const float* /*factors*/, int64_t count, int32_t* out) {
-    return encode(weights, count, out);
+    return encode(weights, count, 1, out);
   }
 
   // Columns of the word that holds the values of encoded rows `rows`, `rows + stride`, ...
@@ -90,8 +101,8 @@ struct FloatFormat {
   }
 
   HWY_INLINE static Floats load_or_zero(const float* x, int64_t first, int64_t count) {
-    if (first + kLanes <= count) return hn::LoadU(kF32, x + first);
-    return hn::LoadN(kF32, x + first, std::max<int64_t>(0, count - first));
+    if (HWY_LIKELY(first + kLanes <= count)) return hn::LoadU(kF32, x + first);
+    return first >= count ? hn::Zero(kF32) : hn::LoadN(kF32, x + first, count - first);
   }
 };
 
@@ -115,7 +126,7 @@ struct Int16Format {
   }
   HWY_INLINE static Floats to_floats(Words sum) { return hn::ConvertTo(kF32, sum); }
 
-  HWY_INLINE static float encode(const float* x, int64_t count, int32_t* out) {
+  HWY_INLINE static float length(const float* x, int64_t count) {
     constexpr int kChains = 4;
     Floats squares[kChains];
     LOCKSTEP_UNROLL for (Floats& sum : squares) sum = hn::Zero(kF32);
@@ -126,9 +137,12 @@ struct Int16Format {
       }
     }
     const Floats total = hn::Add(hn::Add(squares[0], squares[1]), hn::Add(squares[2], squares[3]));
-    const float length = std::sqrt(hn::ReduceSum(kF32, total) + 1e-30f);
+    return std::sqrt(hn::ReduceSum(kF32, total) + 1e-30f);
+  }
+
+  HWY_INLINE static float encode(const float* x, int64_t count, float length, int32_t* out) {
     round_to_pairs(x, count, kLength / length, out);
-    return length / kLength;
+    return length * (1 / kLength);
   }
 
   // A value is at most kLength, so weights that add up to less than 2^16 keep each sum within 32 bits.
@@ -186,7 +200,8 @@ struct TileLayout {
   int64_t row_words;      // of an encoded row before it is transposed
   int64_t values;
   int64_t encoded_rows;
-  int64_t decoded_row;
+  int64_t decoded_rows;
+  int64_t decoded_stride;
   int64_t end;
 
   explicit TileLayout(const TileShape& shape) {
@@ -196,21 +211,31 @@ struct TileLayout {
       part_words[part] = round_up(part_columns[part], 2 * kLanes) / Format::kWordValues;
     key_words = part_words[0] + part_words[1];
     value_columns = round_up(shape.value_width, kPanelColumns);
-    row_words = round_up(std::max(key_words, value_columns), 16);
+    row_words = round_up(std::max(key_words, value_columns + 64), 16);
     values = kKeys + key_words * kAttentionTile;
     encoded_rows = values + kValueDepth * value_columns;
-    decoded_row = encoded_rows + kBatchRows * row_words;
-    end = decoded_row + round_up(std::max(shape.key_width, shape.value_width) + 64, 16);
+    decoded_rows = encoded_rows + kBatchRows * row_words;
+    decoded_stride = round_up(std::max(shape.key_width, shape.value_width) + 64, 16);
+    end = decoded_rows + kBatchRows * decoded_stride;
   }
 
   int64_t query_words() const { return kQueryHeader + round_up(key_words, 16); }
   int64_t softmax_floats() const { return kSoftmaxValues + value_columns; }
 
-  // Encodes a key or a query, and writes part p's factor to factors[p · factor_stride].
-  HWY_INLINE void encode(const float* x, int32_t* words, float* factors, int64_t factor_stride) const {
-    factors[0] = Format::encode(x, part_columns[0], words);
-    if (part_columns[1] > 0)
-      factors[factor_stride] = Format::encode(x + part_columns[0], part_columns[1], words + part_words[0]);
+  // Encodes `count` decoded keys, or one query, and writes part p's factors from factors[p · factor_stride] on. All
+  // lengths come first, so that their square roots overlap.
+  HWY_INLINE void encode(const float* x, int64_t count, int32_t* words, float* factors, int64_t factor_stride) const {
+    for (int part = 0; part < kParts && part_columns[part] > 0; ++part) {
+      for (int64_t row = 0; row < count; ++row)
+        factors[row] = Format::length(x + row * decoded_stride, part_columns[part]);
+      for (int64_t row = 0; row < count; ++row) {
+        factors[row] =
+            Format::encode(x + row * decoded_stride, part_columns[part], factors[row], words + row * row_words);
+      }
+      x += part_columns[part];
+      words += part_words[part];
+      factors += factor_stride;
+    }
   }
 };
 
@@ -235,23 +260,28 @@ HWY_INLINE void transpose_four_rows(const int32_t* rows, int64_t stride, int64_t
 }
 
 template <class Format>
-void prepare_query(const TileShape& shape, const float* query, float scale, std::byte* out) {
+HWY_FLATTEN void prepare_query(const TileShape& shape, const float* query, float scale, std::byte* out) {
   const TileLayout<Format> layout(shape);
   float factors[2] = {};
-  layout.encode(query, reinterpret_cast<int32_t*>(out) + layout.kQueryHeader, factors, 1);
+  layout.encode(query, 1, reinterpret_cast<int32_t*>(out) + layout.kQueryHeader, factors, 1);
   for (int part = 0; part < 2; ++part) store_unaligned(out + 4 * part, factors[part] * scale);
 }
 
-// Rows are filled up with zeros to a whole panel. Columns past a value's width hold whatever finite or non-finite bits
-// the buffer had, and reach only columns of the result that nothing reads.
+// Rows are filled up with zeros to a whole panel. Columns past a value's width hold whatever bits the
+// buffer had, and reach only columns of the result that nothing reads.
 template <class Format>
-HWY_FLATTEN void prepare_tile(const TileShape& shape, const TileRows& rows, std::byte* tile) {
+HWY_FLATTEN void prepare_tile(const TileShape& given_shape, const TileRows& rows, std::byte* tile) {
   using Layout = TileLayout<Format>;
+  const TileShape shape = given_shape;  // a copy, which the stores below cannot alias
   const Layout layout(shape);
   auto* words = reinterpret_cast<int32_t*>(tile);
   auto* factors = reinterpret_cast<float*>(tile);
-  auto* decoded = reinterpret_cast<float*>(words + layout.decoded_row);
+  auto* decoded = reinterpret_cast<float*>(words + layout.decoded_rows);
   int32_t* encoded = words + layout.encoded_rows;
+  const int64_t first_key = shape.group * shape.key_width;
+  const int64_t first_value = shape.group * shape.value_width;
+  const bool has_values = !shape.shared && shape.value_width > 0;  // of their own, which are always floats
+  constexpr int64_t kAhead = 2 * Layout::kBatchRows;
 
   for (int64_t first = 0; first < round_up(rows.count, kPanelColumns); first += Layout::kBatchRows) {
     const int64_t count = std::clamp<int64_t>(rows.count - first, 0, Layout::kBatchRows);
@@ -259,17 +289,22 @@ HWY_FLATTEN void prepare_tile(const TileShape& shape, const TileRows& rows, std:
       std::fill_n(encoded + row * layout.row_words, layout.row_words, 0);
       factors[first + row] = factors[kAttentionTile + first + row] = 0;
     }
-    for (int64_t row = 0; row < count; ++row) {
-      decode_cached(shape.key_type, rows.keys[first + row], shape.group * shape.key_width, shape.key_width, decoded);
-      layout.encode(decoded, encoded + row * layout.row_words, factors + first + row, kAttentionTile);
+    // Selected rows, and one group's columns of wide rows, are no stream that the hardware would follow.
+    for (int64_t row = first + kAhead; row < std::min(rows.count, first + kAhead + Layout::kBatchRows); ++row) {
+      prefetch_cached(shape.key_type, rows.keys[row], first_key, shape.key_width);
+      if (has_values) prefetch_cached(shape.value_type, rows.values[row], first_value, shape.value_width);
     }
+    for (int64_t row = 0; row < count; ++row) {
+      decode_cached(shape.key_type, rows.keys[first + row], first_key, shape.key_width,
+                    decoded + row * layout.decoded_stride);
+    }
+    layout.encode(decoded, count, encoded, factors + first, kAttentionTile);
     int32_t* key_panel = words + Layout::kKeys + first / kPanelColumns * kPanelColumns * layout.key_words;
     transpose_four_rows(encoded, layout.row_words, layout.key_words, key_panel + first % kPanelColumns);
 
-    for (int64_t row = 0; row < count && !shape.shared && shape.value_width > 0; ++row) {
-      decode_cached(shape.value_type, rows.values[first + row], shape.group * shape.value_width, shape.value_width,
-                    decoded);
-      FloatFormat::encode(decoded, shape.value_width, encoded + row * layout.row_words);
+    for (int64_t row = 0; row < count && has_values; ++row) {
+      decode_cached(shape.value_type, rows.values[first + row], first_value, shape.value_width,
+                    reinterpret_cast<float*>(encoded + row * layout.row_words));
     }
     for (int64_t row = 0; row < count; row += Format::kWordValues) {
       int32_t* to = words + layout.values + (first + row) / Format::kWordValues * kPanelColumns;
