@@ -1,6 +1,7 @@
 #include <sys/resource.h>
 
 #include <csignal>
+#include <numeric>
 
 #include "state/checksum.h"
 #include "state/stateful_model.h"
@@ -40,8 +41,8 @@ class StateFile : public testing::Test {
 
   // Every byte before the rows, and both ends of every stream and of the file.
   std::vector<int64_t> offsets_in_every_region() const {
-    std::vector<int64_t> offsets;
-    for (int64_t offset = 0; offset < layout.streams[0].offset; ++offset) offsets.push_back(offset);
+    std::vector<int64_t> offsets(layout.streams[0].offset);
+    std::iota(offsets.begin(), offsets.end(), 0);
     for (const StateLayout::Rows& rows : layout.streams) offsets.insert(offsets.end(), {rows.offset - 1, rows.offset});
     for (int64_t offset = layout.bytes - 9; offset < layout.bytes; ++offset) offsets.push_back(offset);
     return offsets;
