@@ -98,6 +98,7 @@ class Bench {
 
     BenchResult result{};
     std::vector<double> rates;
+    rates.reserve(repetitions);
     for (int64_t i = 0; i < repetitions; ++i) {
       const double seconds = time(test);
       result.seconds += seconds;
@@ -126,6 +127,7 @@ class Bench {
     std::vector<Token> tokens(sequences.size() * count);
     for (Token& token : tokens) token = any_token(random_);
     std::vector<Request> requests;
+    requests.reserve(sequences.size());
     for (size_t i = 0; i < sequences.size(); ++i)
       requests.push_back({&sequences[i], std::span(tokens).subspan(i * count, count)});
     engine_.evaluate(requests, [](int, int64_t, std::span<const float>) {});
