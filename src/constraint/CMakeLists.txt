@@ -1,0 +1,1 @@
+lockstep_component(constraint lockstep_text lockstep_sampling deps::json)

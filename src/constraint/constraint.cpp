@@ -1,0 +1,78 @@
+#include "constraint/constraint.h"
+
+#include "base/error.h"
+#include "constraint/grammar_mask.h"
+#include "constraint/schema_rules.h"
+
+namespace lockstep {
+namespace {
+
+constexpr std::string_view kReasoningBegin = "<think>";
+constexpr std::string_view kReasoningEnd = "</think>";
+constexpr std::string_view kNoArgumentsSchema = R"({"additionalProperties": false})";
+constexpr size_t kMostToolSchemaBytes = 1 << 20;
+
+// Free reasoning, where the reply has any, and then `answer`. The reasoning may not hold `call_opening`, at which a
+// parser would take it to have ended.
+Rule reply_rule(TextRules& rules, const Tokenizer& tokenizer, ReplyStart start, Rule answer,
+                std::string_view call_opening = {}) {
+  const bool can_reason = tokenizer.find(kReasoningBegin).has_value();
+  if (start == ReplyStart::Content || (start == ReplyStart::Undecided && !can_reason)) return answer;
+
+  std::vector<std::string> stops{std::string(kReasoningEnd)};
+  if (const size_t tag = call_opening.find('<'), end = call_opening.find('>', tag); end != std::string_view::npos) {
+    stops.emplace_back(call_opening.substr(tag, end + 1 - tag));
+  }
+  const Rule gap = call_opening.starts_with('\n') ? Grammar::kEmpty : rules.repeat(rules.text("\n"), {0, 2});
+  const Rule reasoned = rules.sequence({rules.free_text(stops, rules.markup(kReasoningEnd), true), gap, answer});
+  if (start == ReplyStart::Reasoning) return reasoned;
+  return rules.choice({answer, rules.sequence({rules.markup(kReasoningBegin), reasoned})});
+}
+
+Rule named_call_rule(TextRules& rules, SchemaRules& values, Rule before_arguments, const ForcedTool& tool) {
+  try {
+    const std::string_view schema = tool.parameters.empty() ? kNoArgumentsSchema : tool.parameters;
+    return rules.sequence({rules.text(tool.name), before_arguments, values.arguments(schema, tool.strict)});
+  } catch (const Error& error) {
+    fail("tool '{}': {}", tool.name, error.what());
+  }
+}
+
+}  // namespace
+
+MaskVocabulary::MaskVocabulary(const Tokenizer& tokenizer) : index_(std::make_shared<TokenIndex>(tokenizer)) {}
+
+std::unique_ptr<TokenMask> json_mask(const MaskVocabulary& vocabulary, std::string_view schema, ReplyStart start) {
+  const Tokenizer& tokenizer = vocabulary.index()->tokenizer;
+  TextRules rules(tokenizer);
+  // SentencePiece puts a space before a text.
+  const Rule answer = rules.sequence({rules.optional(rules.text(" ")), SchemaRules(rules).value(schema)});
+  const Rule reply = reply_rule(rules, tokenizer, start, answer);
+  return grammar_mask(vocabulary.index(), std::move(rules), reply);
+}
+
+std::unique_ptr<TokenMask> tool_call_mask(const MaskVocabulary& vocabulary, const CallSyntax& syntax,
+                                          std::span<const ForcedTool> tools, bool parallel, ReplyStart start) {
+  if (tools.empty()) fail("a tool call is required, but there are no tools");
+  size_t bytes = 0;
+  for (const ForcedTool& tool : tools) bytes += tool.parameters.size();
+  if (bytes > kMostToolSchemaBytes)
+    fail("the tools' schemas have {} bytes; the limit is {}", bytes, kMostToolSchemaBytes);
+
+  const Tokenizer& tokenizer = vocabulary.index()->tokenizer;
+  TextRules rules(tokenizer);
+  SchemaRules values(rules, syntax.parameter);
+  const Rule before_arguments = rules.markup(syntax.before_arguments);
+  const Rule any_tool = rules.choice({});
+  for (const ForcedTool& tool : tools)
+    rules.add_alternative(any_tool, named_call_rule(rules, values, before_arguments, tool));
+
+  const Rule call = rules.sequence({rules.markup(syntax.call_begin), any_tool, rules.markup(syntax.call_end)});
+  const Rule more =
+      parallel ? rules.repeat(rules.sequence({rules.markup(syntax.between_calls), call}), {}) : Grammar::kEmpty;
+  const Rule calls = rules.sequence({rules.markup(syntax.calls_begin), call, more, rules.markup(syntax.calls_end)});
+  const Rule reply = reply_rule(rules, tokenizer, start, calls, syntax.calls_begin + syntax.call_begin);
+  return grammar_mask(vocabulary.index(), std::move(rules), reply);
+}
+
+}  // namespace lockstep
