@@ -28,7 +28,12 @@ void use_long_names(const Command& command, std::span<std::string> arguments) {
       continue;
     }
     arguments[i] = names_of(*flag).back();
-    if (!flag->value_name.empty()) ++i;
+    const bool value_follows = i + 1 < arguments.size() && !arguments[i + 1].starts_with('-');
+    if (flag->value_name.starts_with('[') && !value_follows) {
+      arguments[i] += "=on";
+    } else if (!flag->value_name.empty()) {
+      ++i;
+    }
   }
 }
 
@@ -55,13 +60,14 @@ void declare_flag(CLI::App& app, const Flag& flag) {
       throw UsageError(name + ": " + error.what());
     }
   };
+  CLI::Option* option = nullptr;
   if (flag.value_name.empty()) {
-    app.add_flag_callback(CLI::detail::join(names), [set] { set(""); }, flag.help);
+    option = app.add_flag_callback(CLI::detail::join(names), [set] { set(""); }, flag.help);
   } else {
-    app.add_option_function<std::string>(CLI::detail::join(names), set, flag.help)
-        ->type_name(flag.value_name)
-        ->trigger_on_parse();
+    option = app.add_option_function<std::string>(CLI::detail::join(names), set, flag.help);
+    option->type_name(flag.value_name)->trigger_on_parse();
   }
+  if (flag.help.empty()) option->group("");
 }
 
 }  // namespace

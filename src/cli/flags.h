@@ -18,8 +18,8 @@ class UsageError : public Error {
 
 struct Flag {
   std::string names;       // "-ctk,--cache-type-k", ending in a long one; a name without dashes is positional
-  std::string value_name;  // "FILE"; empty for a switch
-  std::string help;
+  std::string value_name;  // "FILE"; "[FILE]" if it may be left out; empty for a switch
+  std::string help;        // empty to hide the flag
   std::function<void(const std::string& value)> set;  // called for each occurrence, in order; may throw an Error
 };
 
