@@ -36,8 +36,8 @@ struct ChatPrompt {
 // A model's way of writing conversations. It is cheap to copy, and any number of threads may use one at once.
 class ChatFormat {
  public:
-  // The format called `name`, which is an Error if there is none or the vocabulary lacks its markers. With no name, the
-  // format that the file calls for, or nothing if that is not one of ours.
+  // The format called `name`, which is an Error if there is none. Markers that the vocabulary lacks are then spelt out,
+  // with a note. With no name, the format that the file calls for, or nothing if that is not one of ours.
   static std::optional<ChatFormat> choose(const Metadata& metadata, const Tokenizer& tokenizer,
                                           std::string_view name = {});
   static std::vector<std::string> names();

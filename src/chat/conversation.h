@@ -22,7 +22,7 @@ struct Message {
   std::string content;               // join an API's parts with "\n\n"
   std::string reasoning;             // of an assistant
   std::vector<ToolCall> tool_calls;  // of an assistant
-  std::string tool_call_id;          // of a tool's result, which is put in its call's place by this
+  std::string tool_call_id;          // of a tool's result, by which V4 and V4.1 put it in its call's place
 
   bool operator==(const Message&) const = default;
 };

@@ -41,6 +41,12 @@ Token checked_token(Token token, const Vocabulary& vocabulary) {
   return token;
 }
 
+void check_length(std::string_view text) {
+  if (text.size() > PairMerger::kMaxBytes) {
+    fail("the text has {} bytes; give at most {} at a time", text.size(), PairMerger::kMaxBytes);
+  }
+}
+
 }  // namespace
 
 struct Tokenizer::Tables {
@@ -71,9 +77,7 @@ struct Tokenizer::Tables {
 Tokenizer::Tokenizer(const Metadata& metadata) : tables_(std::make_shared<Tables>(metadata, spelling_of(metadata))) {}
 
 std::vector<Token> Tokenizer::encode(std::string_view text, bool parse_control) const {
-  if (text.size() > PairMerger::kMaxBytes) {
-    fail("the text has {} bytes; give at most {} at a time", text.size(), PairMerger::kMaxBytes);
-  }
+  check_length(text);
   std::vector<Token> tokens;
   while (!text.empty()) {
     const AddedTokens::Match match = tables_->added.first_in(text, parse_control);
@@ -82,6 +86,30 @@ std::vector<Token> Tokenizer::encode(std::string_view text, bool parse_control) 
     tokens.push_back(match.token);
     text.remove_prefix(match.start + piece(match.token).size());
   }
+  return tokens;
+}
+
+std::vector<Token> Tokenizer::encode_spans(std::span<const TextSpan> spans) const {
+  std::vector<Token> tokens;
+  std::string plain;  // since the last added token: merges cross the borders of spans
+  const auto encode_plain = [&] {
+    check_length(plain);
+    if (!plain.empty()) tables_->encoder->append_tokens(plain, tokens);
+    plain.clear();
+  };
+  for (const TextSpan& span : spans) {
+    std::string_view text = span.text;
+    while (span.is_markup) {
+      const AddedTokens::Match match = tables_->added.first_in(text, true);
+      if (match.token == kNoToken) break;
+      plain += text.substr(0, match.start);
+      encode_plain();
+      tokens.push_back(match.token);
+      text.remove_prefix(match.start + piece(match.token).size());
+    }
+    plain += text;
+  }
+  encode_plain();
   return tokens;
 }
 

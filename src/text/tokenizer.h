@@ -13,6 +13,11 @@
 
 namespace lockstep {
 
+struct TextSpan {
+  std::string text;
+  bool is_markup = false;
+};
+
 // The byte-level BPE or SentencePiece tokenizer that a file's `tokenizer.ggml.*` keys describe. It keeps no reference
 // to the metadata, copies share their tables, and any number of threads may use one at once.
 class Tokenizer {
@@ -22,6 +27,8 @@ class Tokenizer {
   // Takes any bytes and adds no BOS. Without `parse_control`, the text of a control token is ordinary text;
   // user-defined tokens such as <think> are recognised either way. A byte that the vocabulary cannot spell is an Error.
   std::vector<Token> encode(std::string_view text, bool parse_control) const;
+  // Encodes the spans as one text, but recognises control and user-defined tokens only within those that are markup.
+  std::vector<Token> encode_spans(std::span<const TextSpan> spans) const;
   // Parses control tokens, and adds BOS if the file asks for it and the text does not begin with it.
   std::vector<Token> encode_prompt(std::string_view text) const;
 

@@ -1,0 +1,1 @@
+lockstep_component(chat lockstep_text deps::json)

@@ -1,0 +1,76 @@
+#include "chat/prompt_json.h"
+
+#include "chat/text_helpers.h"
+#include "format/json_text.h"
+
+namespace lockstep {
+namespace {
+
+using OrderedJson = nlohmann::ordered_json;
+
+std::string compact(const OrderedJson& value) {
+  return value.dump(-1, ' ', false, OrderedJson::error_handler_t::replace);
+}
+
+std::string spaced(const OrderedJson& value) {
+  if (!value.is_structured()) return compact(value);
+  std::string text;
+  for (const auto& [key, item] : value.items()) {
+    if (!text.empty()) text += ", ";
+    if (value.is_object()) text += compact(key) + ": ";
+    text += spaced(item);
+  }
+  return value.is_object() ? "{" + text + "}" : "[" + text + "]";
+}
+
+// A discarded value unless the text is JSON.
+OrderedJson parsed_or_discarded(std::string_view text) {
+  try {
+    return with_json<OrderedJson>(text, "", [](OrderedJson value) { return value; });
+  } catch (const Error&) {
+    return OrderedJson::value_t::discarded;
+  }
+}
+
+}  // namespace
+
+std::string prompt_json(std::string_view json, std::string_view source) {
+  return with_json<OrderedJson>(json, source, spaced);
+}
+
+std::string json_escaped(std::string_view text) {
+  const std::string quoted = compact(text);
+  return quoted.substr(1, quoted.size() - 2);
+}
+
+bool is_json(std::string_view text) { return !parsed_or_discarded(text).is_discarded(); }
+
+std::vector<CallArgument> call_arguments(std::string_view json) {
+  if (stripped(json).empty()) return {};
+  const OrderedJson object = parsed_or_discarded(json);
+  if (!object.is_object()) return {{"arguments", std::string(json), true}};
+  std::vector<CallArgument> arguments;
+  for (const auto& [name, value] : object.items()) {
+    arguments.push_back({name, value.is_string() ? value.get<std::string>() : spaced(value), value.is_string()});
+  }
+  return arguments;
+}
+
+std::optional<ToolCall> call_in_json(std::string_view json) {
+  const OrderedJson object = parsed_or_discarded(json);
+  if (!object.is_object() || object.size() > 2) return std::nullopt;
+  ToolCall call;
+  for (const auto& [key, value] : object.items()) {
+    if (key == "name" && value.is_string()) {
+      call.name = value.get<std::string>();
+    } else if (key == "arguments" || key == "parameters") {
+      call.arguments = value.is_string() ? value.get<std::string>() : spaced(value);
+    } else {
+      return std::nullopt;
+    }
+  }
+  if (call.arguments.empty()) call.arguments = "{}";
+  return call.name.empty() ? std::nullopt : std::optional(call);
+}
+
+}  // namespace lockstep
