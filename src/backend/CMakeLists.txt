@@ -1,5 +1,5 @@
 lockstep_component(backend lockstep_format)
-file(GLOB host_sources CONFIGURE_DEPENDS host/*.cpp reference/*.cpp cpu/*.cpp)
+file(GLOB host_sources CONFIGURE_DEPENDS host/*.cpp reference/*.cpp cpu/*.cpp sim/*.cpp)
 target_sources(lockstep_backend PRIVATE ${host_sources} $<TARGET_OBJECTS:lockstep_kernels>)
 target_link_libraries(lockstep_backend PRIVATE hwy::hwy)
 target_compile_options(lockstep_backend PRIVATE $<$<COMPILE_LANG_AND_ID:CXX,GNU>:-fvect-cost-model=dynamic>)

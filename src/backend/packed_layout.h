@@ -81,6 +81,10 @@ inline bool is_float_type(TensorType type) {
   return type == TensorType::F32 || type == TensorType::F16 || type == TensorType::BF16;
 }
 
+inline bool are_quantised(const ExpertSources& experts) {
+  return !is_float_type(experts.gate.type) && !is_float_type(experts.up.type) && !is_float_type(experts.down.type);
+}
+
 // Whether matrices of this type have a packed form, and so kernels.
 bool can_multiply(TensorType type);
 

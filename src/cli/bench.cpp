@@ -154,7 +154,11 @@ int run_bench(const BenchOptions& options) {
   ModelOptions model_options = options.model;
   for (const BenchTest& test : tests) {
     model_options.context_tokens = std::max(model_options.context_tokens, test.depth + test.prompt + test.generated);
+    model_options.sequences = std::max(model_options.sequences, test.streams);
   }
+  // A timed sequence is a fork, which keeps its context's tails and copies its last page.
+  model_options.snapshots = kMostSnapshots;
+  model_options.context_tokens += kPageRows;
   // Before the model takes its memory.
   const CpuLimits limits = [&] {
     CpuDevice probe(model_options.thread_count());

@@ -8,6 +8,7 @@ namespace lockstep {
 Command bench_command();
 Command inspect_command();
 Command logits_command();
+Command plan_command();
 Command pull_command();
 Command run_command();
 Command tokenize_command();

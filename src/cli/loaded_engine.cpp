@@ -3,6 +3,9 @@
 #include <map>
 
 #include "backend/cpu/cpu_device.h"
+#include "base/log.h"
+#include "cli/output.h"
+#include "cli/placement_flags.h"
 
 namespace lockstep {
 namespace {
@@ -30,33 +33,30 @@ void ModelOptions::declare(Flags& flags) {
   choice.declare(flags);
   flags.integer("-t,--threads", threads, -1, kMostThreads, "Threads; 0 for one on each core");
   flags.integer("-c,--ctx-size", context_tokens, 0, INT32_MAX,
-                "The most tokens in a sequence; 0 for the model's own length, up to 32768");
+                "The most tokens in a sequence; 0 for all that the model and the memory allow, up to 32768");
   flags.add(chunk_flag("-b,--batch-size", "The most tokens in one pass (default: 2048)", batch_tokens));
   flags.add(chunk_flag("-ub,--ubatch-size", "The same; of the two, the smaller counts", micro_batch_tokens));
   flags.add(cache_type_flag("-ctk,--cache-type-k", "keys", cache_types.keys));
   flags.add(cache_type_flag("-ctv,--cache-type-v", "values", cache_types.values));
-  flags.add({"-dev,--device", "LIST", "The accelerators to use; none for the CPU alone", [](const std::string& list) {
-               if (list != "none") fail("there is no device {:?}; use none", list);
-             }});
+  declare_placement_flags(flags, machine, constraints);
 }
 
 int ModelOptions::thread_count() const { return threads > 0 ? static_cast<int>(threads) : default_thread_count(); }
 
-EngineOptions ModelOptions::engine_options() const {
-  EngineOptions options{.context_tokens = context_tokens};
+Plan ModelOptions::plan(const Gguf& file) const {
+  Workload workload{cache_types, context_tokens, EngineOptions().chunk_tokens, sequences, snapshots};
   const auto [smaller, larger] = std::minmax(batch_tokens, micro_batch_tokens);
-  if (larger > 0) options.chunk_tokens = smaller > 0 ? smaller : larger;
-  return options;
-}
-
-std::unique_ptr<Placement> make_placement(const ModelOptions& options, const Gguf& /*file*/) {
-  return place_on(make_cpu_device(options.thread_count()));
+  if (larger > 0) workload.chunk_tokens = smaller > 0 ? smaller : larger;
+  Plan made = make_plan(file, survey_machine(machine, thread_count()), workload, constraints);
+  for (const std::string& note : made.notes) log_line("{}", printable(note));
+  return made;
 }
 
 LoadedEngine::LoadedEngine(const ModelOptions& options)
     : file(options.choice.resolve()),
-      placement(make_placement(options, file)),
+      plan(options.plan(file)),
+      placement(open_plan(plan)),
       model(file, *placement, options.cache_types),
-      engine(model, options.engine_options()) {}
+      engine(model, plan.engine_options()) {}
 
 }  // namespace lockstep

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "cli/model_choice.h"
-#include "engine/engine.h"
+#include "planner/planner.h"
 
 namespace lockstep {
 
@@ -13,20 +13,22 @@ struct ModelOptions {
   int64_t batch_tokens = 0;  // 0 if not given, as is the next
   int64_t micro_batch_tokens = 0;
   CacheTypes cache_types;
+  MachineChoice machine;
+  Constraints constraints;
+  int64_t sequences = 1;  // these two are the command's to set, as in a Workload
+  int64_t snapshots = 0;
 
   void declare(Flags& flags);
   int thread_count() const;
-  EngineOptions engine_options() const;
+  Plan plan(const Gguf& file) const;  // its notes go to standard error
 };
-
-// The one place where flags become devices.
-std::unique_ptr<Placement> make_placement(const ModelOptions& options, const Gguf& file);
 
 struct LoadedEngine {
   explicit LoadedEngine(const ModelOptions& options);
 
   Gguf file;
-  std::unique_ptr<Placement> placement;
+  Plan plan;
+  std::unique_ptr<LivePlacement> placement;
   Model model;
   Engine engine;
 };

@@ -12,10 +12,16 @@ namespace {
 
 int verify_model(const ModelOptions& options) {
   const Gguf file(options.choice.resolve());
+  Plan plan = options.plan(file);
+  // The cases keep several sequences and their snapshots, but none that is long.
+  Workload workload = plan.workload;
+  workload.context_tokens = std::min(workload.context_tokens, kLongestText);
+  workload.sequences = 4;
+  workload.snapshots = kMostSnapshots;
+  plan = refit_experts(file, plan, workload);
   const auto place = [&](int threads) {
-    ModelOptions changed = options;
-    changed.threads = threads;
-    return make_placement(changed, file);
+    plan.machine.threads = threads;
+    return open_plan(plan);
   };
   int passed = 0;
   int failed = 0;
@@ -26,7 +32,7 @@ int verify_model(const ModelOptions& options) {
                              stopwatch.seconds(), result.failure ? "  " + printable(*result.failure) : ""));
     stopwatch = {};
   };
-  verify({&file, place, options.thread_count(), options.cache_types, options.engine_options()}, report);
+  verify({&file, place, options.thread_count(), options.cache_types, plan.engine_options()}, report);
   write_output(fmt::format("{} passed, {} failed\n", passed, failed));
   return failed == 0 ? 0 : 1;
 }

@@ -6,10 +6,6 @@
 namespace lockstep {
 namespace {
 
-constexpr int64_t kDefaultContextLimit = 32768;
-// Bounds the replay after a cut into a long prompt.
-constexpr int64_t kSnapshotInterval = 2048;
-
 bool all_finite(std::span<const float> values) {
   uint32_t overflowed = 0;  // only an exponent of all ones carries into the top bit
   for (const float value : values) overflowed |= (float_bits(value) & 0x7F800000u) + 0x00800000u;

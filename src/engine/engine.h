@@ -8,6 +8,10 @@
 
 namespace lockstep {
 
+constexpr int64_t kDefaultContextLimit = 32768;
+// Bounds the replay after a cut into a long prompt.
+constexpr int64_t kSnapshotInterval = 2048;
+
 struct EngineOptions {
   int64_t chunk_tokens = 2048;  // the most in one pass, over all sequences
   int64_t context_tokens = 0;   // the longest sequence; 0 for the model's own length, up to 32,768

@@ -13,7 +13,7 @@ namespace {
 // The output head is left out, since no row depends on it.
 uint64_t arithmetic_id(const Model& model) {
   Checksum sum;
-  for (int layer = 0; layer < model.layers(); ++layer) sum.add_text(model.placement().device(layer).arithmetic());
+  for (int layer = 0; layer < model.layers(); ++layer) sum.add_text(model.placement().arithmetic(layer));
   return sum.value();
 }
 

@@ -87,6 +87,7 @@ void Engram::append_rows(const Layer& layer, std::span<const Token> history, std
 }
 
 void Engram::prefetch(const Pass& pass) const {
+  if (pass.is_rehearsal()) return;
   // Layer by layer, so that the rows needed first arrive first.
   for (const Layer& layer : layers_) {
     std::vector<int64_t> rows;
@@ -102,10 +103,13 @@ void Engram::apply(Pass& pass, int index) const {
   if (layer == layers_.end()) return;
   const View streams = pass.residual();
   for_each_slice(pass, pass.all_slots(), [&](SlotRange slice) {
-    std::vector<int64_t> rows;
-    for (const Pass::Slot slot : pass.slots(slice)) append_rows(*layer, pass.history(slot), rows);
-    const View found = pass.upload(read_rows(*table_, rows), layer->to_memory.matrix.columns);
-    release_rows(*table_, rows);
+    const View found = pass.upload(slice.count, layer->to_memory.matrix.columns, [&] {
+      std::vector<int64_t> rows;
+      for (const Pass::Slot slot : pass.slots(slice)) append_rows(*layer, pass.history(slot), rows);
+      std::vector<float> values = read_rows(*table_, rows);
+      release_rows(*table_, rows);
+      return values;
+    });
     const View memory = pass.project(layer->to_memory, found).as_heads(streams.heads + 1);
     pass.device().add_engram(memory, layer->gate.data(), epsilon_, slice.of(streams));
   });

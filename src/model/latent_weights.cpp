@@ -8,6 +8,8 @@ namespace {
 // Blocks run along the latent, and absorbing multiplies across them. Requantising would add error, so this is F16.
 Linear transposed_as_f16(const Weights& weights, const MatrixSource& keys) {
   const int64_t size = keys.rows * keys.columns;
+  MatrixSource derived{TensorType::F16, keys.rows, keys.columns, keys.groups, nullptr, 2 * size, false};
+  if (weights.is_rehearsal()) return weights.linear(derived);
   std::vector<uint16_t> transposed(keys.groups * size);
   std::vector<float> values(size);
   std::vector<uint16_t> halves(size);
@@ -22,8 +24,8 @@ Linear transposed_as_f16(const Weights& weights, const MatrixSource& keys) {
       for (int64_t row = 0; row < keys.rows; ++row) *out++ = halves[row * keys.columns + column];
     }
   }
-  const auto* data = reinterpret_cast<const std::byte*>(transposed.data());
-  return weights.linear({TensorType::F16, keys.rows, keys.columns, keys.groups, data, 2 * size, false});
+  derived.data = reinterpret_cast<const std::byte*>(transposed.data());
+  return weights.linear(derived);
 }
 
 }  // namespace

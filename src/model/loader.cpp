@@ -53,7 +53,7 @@ std::vector<float> Weights::floats(std::string_view name, std::initializer_list<
                                    std::string_view ending) const {
   const Tensor& found = tensor(name, shape, ending);
   std::vector<float> values(found.columns() * found.rows());
-  decode_row(found.type, found.bytes.data(), values);
+  if (!is_rehearsal()) decode_row(found.type, found.bytes.data(), values);
   return values;
 }
 
@@ -95,7 +95,7 @@ std::shared_ptr<Experts> Weights::experts(const ExpertSources& sources) const {
 int Weights::stream(StreamSpec spec) const {
   spec.name = prefix_ + spec.name;
   spec.layer = layer_;
-  spec.device = &device();
+  spec.device = &loader_.placement.state_device(layer_);
   loader_.streams.push_back(std::move(spec));
   return static_cast<int>(loader_.streams.size()) - 1;
 }

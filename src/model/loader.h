@@ -74,6 +74,7 @@ class Weights {
   // Declares a stream of this layer and returns its index. Layers declare theirs in ascending order.
   int stream(StreamSpec spec) const;
 
+  bool is_rehearsal() const { return loader_.placement.is_rehearsal(); }  // floats() then gives zeros
   Device& device() const { return loader_.placement.device(layer_); }
 
  private:

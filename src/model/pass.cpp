@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "backend/transfer.h"
 #include "model/table_rows.h"
 
 namespace lockstep {
@@ -17,21 +18,17 @@ void compact(Device& device, std::span<const SlotRange> kept, int64_t total, Vie
     return;
   }
   const Scratch::Scope scope(device.scratch());
-  const View gathered = device.scratch().view(total, array.heads, array.width);
+  constexpr int64_t kMovedTokens = 32;  // few enough that this is never a pass's peak of scratch
+  const View moved = device.scratch().view(std::min(total, kMovedTokens), array.heads, array.width);
   int64_t filled = 0;
   for (const SlotRange& range : kept) {
-    device.copy(array.token_range(range.first, range.count), gathered.token_range(filled, range.count));
-    filled += range.count;
+    for (int64_t done = 0, count = 0; done < range.count; done += count, filled += count) {
+      count = std::min(kMovedTokens, range.count - done);
+      device.copy(array.token_range(range.first + done, count), moved.token_range(0, count));
+      device.copy(moved.token_range(0, count), array.token_range(filled, count));
+    }
   }
   array = array.token_range(0, total);
-  device.copy(gathered, array);
-}
-
-std::vector<float> download(Device& device, View array) {
-  assert(array.token_stride == array.heads * array.width);
-  std::vector<float> values(array.tokens * array.token_stride);
-  device.download(array.data, values.data(), std::ssize(values) * 4);
-  return values;
 }
 
 }  // namespace
@@ -65,7 +62,11 @@ void Pass::run(const LogitsSink& sink, const LayerObserver& observer) {
 }
 
 void Pass::deliver(View array, int64_t first_slot, const LogitsSink& sink) {
-  const std::vector<float> values = download(*device_, array);
+  assert(array.token_stride == array.heads * array.width);
+  const int64_t count = array.tokens * array.token_stride;
+  std::vector<float> values(is_rehearsal() ? 0 : count);
+  device_->download(array.data, values.data(), 4 * count);
+  if (is_rehearsal()) return;
   for (int64_t t = 0; t < array.tokens; ++t) {
     sink(slots_[first_slot + t], std::span(values).subspan(t * array.token_stride, array.token_stride));
   }
@@ -78,9 +79,7 @@ void Pass::enter(Device& device) {
     carried_scopes_.emplace_back(device.scratch());
   }
   Device* previous = std::exchange(device_, &device);
-  for (View& array : carried_) {
-    if (array.width > 0) array = upload(download(*previous, array), array.token_stride).as_heads(array.heads);
-  }
+  for (View& array : carried_) array = transferred(*previous, array, device);
 }
 
 bool Pass::keep_outputs(std::initializer_list<View*> live) {
@@ -102,9 +101,12 @@ bool Pass::keep_outputs(std::initializer_list<View*> live) {
 CachedRows Pass::rows(int stream, std::span<const Slot> slots, const RangeOf& range_of) {
   std::vector<RowRange>& ranges = ranges_.emplace_back();
   ranges.reserve(slots.size());
-  for (const Slot slot : slots) {
+  Device& reader = model_.placement().state_device(layer_);
+  const Stream* held = nullptr;
+  for (int run = -1; const Slot slot : slots) {
+    if (std::exchange(run, slot.run) != slot.run) held = &runs_[run].sequence->stream_on(reader, stream);
     const auto [first, end] = range_of(slot);
-    ranges.push_back(runs_[slot.run].sequence->stream(stream).range(first, end - first));
+    ranges.push_back(held->range(first, end - first));
   }
   const StreamSpec& spec = model_.streams()[stream];
   return {spec.type, spec.width, ranges};
@@ -148,11 +150,18 @@ View Pass::upload(std::span<const float> values, int64_t width) {
   return array;
 }
 
+View Pass::upload(int64_t rows, int64_t width, const std::function<std::vector<float>()>& make) {
+  if (!is_rehearsal()) return upload(make(), width);
+  const View array = device_->scratch().view(rows, 1, width);
+  device_->upload(nullptr, array.data, 4 * rows * width);
+  return array;
+}
+
 View Pass::embed(const Tensor& table) {
   std::vector<int64_t> indices;
   indices.reserve(slots_.size());
   for (const Slot slot : slots_) indices.push_back(history(slot).back());
-  return upload(read_rows(table, indices), table.columns());
+  return upload(tokens(), table.columns(), [&] { return read_rows(table, indices); });
 }
 
 View Pass::normalised(View x, const NormWeights& weights) {

@@ -41,6 +41,7 @@ class Pass {
   // The rest is for architectures. A view has a row for each slot, and lasts until the end of the layer.
 
   Device& device() const { return *device_; }
+  bool is_rehearsal() const { return model_.placement().is_rehearsal(); }
   std::span<const Slot> slots() const { return slots_; }
   std::span<const Slot> slots(SlotRange range) const { return slots().subspan(range.first, range.count); }
   SlotRange all_slots() const { return {0, tokens()}; }
@@ -79,6 +80,8 @@ class Pass {
   // If it is not needed, an array without columns or memory, which can be carried like any other.
   View allocate_if(bool needed, int64_t width) { return needed ? allocate(1, width) : View{.tokens = tokens()}; }
   View upload(std::span<const float> values, int64_t width);
+  // For values that take reading or time, which a rehearsal does not make.
+  View upload(int64_t rows, int64_t width, const std::function<std::vector<float>()>& make);
   View embed(const Tensor& table);
 
   View normalised(View x, const NormWeights& weights);

@@ -55,17 +55,19 @@ View Rotary::angles(Pass& pass) const {
 }
 
 View Rotary::angles(Pass& pass, std::span<const int64_t> positions) const {
-  std::vector<float> table(positions.size() * width());
-  float* row = table.data();
-  for (const int64_t position : positions) {
-    for (size_t i = 0; i < frequencies_.size(); ++i) {
-      const double angle = static_cast<double>(position) * frequencies_[i];
-      row[i] = static_cast<float>(magnitude_ * std::cos(angle));
-      row[frequencies_.size() + i] = static_cast<float>(magnitude_ * std::sin(angle));
+  return pass.upload(std::ssize(positions), width(), [&] {
+    std::vector<float> table(positions.size() * width());
+    float* row = table.data();
+    for (const int64_t position : positions) {
+      for (size_t i = 0; i < frequencies_.size(); ++i) {
+        const double angle = static_cast<double>(position) * frequencies_[i];
+        row[i] = static_cast<float>(magnitude_ * std::cos(angle));
+        row[frequencies_.size() + i] = static_cast<float>(magnitude_ * std::sin(angle));
+      }
+      row += width();
     }
-    row += width();
-  }
-  return pass.upload(table, width());
+    return table;
+  });
 }
 
 }  // namespace lockstep

@@ -11,8 +11,14 @@ class Placement {
  public:
   virtual ~Placement() = default;
 
-  // The device of a layer's dense weights and state. The output head counts as the layer after the last.
+  // The device of a layer's dense weights. The output head counts as the layer after the last.
   virtual Device& device(int layer) = 0;
+  // The device in whose memory device(layer) expects cached rows.
+  virtual Device& state_device(int layer) { return device(layer); }
+  // Equal wherever the layer gives the same bits.
+  virtual std::string arithmetic(int layer) { return device(layer).arithmetic(); }
+  // The devices only count what is asked of them, so no tensor's bytes may be read.
+  virtual bool is_rehearsal() const { return false; }
 
   // The result takes and gives views on device(layer), wherever the experts themselves are.
   virtual std::unique_ptr<Experts> load_experts(int layer, const ExpertSources& sources) = 0;

@@ -1,18 +1,17 @@
 #include "state/sequence.h"
 
+#include <utility>
+
+#include "backend/transfer.h"
+
 namespace lockstep {
-namespace {
-
-// A snapshot of V4 holds some 25 MiB.
-constexpr size_t kMostSnapshots = 8;
-
-}  // namespace
 
 void Sequence::cut(int64_t size) {
   assert(size >= 0 && size <= this->size());
   tokens_.resize(size);
   foreign_tokens_ = std::min(foreign_tokens_, size);
   for (size_t index = 0; index < specs_.size(); ++index) streams_[index].cut(specs_[index].rows_after(size));
+  for (Mirror& mirror : mirrors_) mirror.rows.cut(specs_[mirror.stream].rows_after(size));
 
   // The first snapshot past the cut may still hold rows from before it.
   const auto past = std::ranges::lower_bound(snapshots_, size, {}, &Snapshot::position);
@@ -43,13 +42,35 @@ void Sequence::snapshot() {
   }
   if (!snapshots_.empty() && snapshots_.back().position == size()) snapshots_.pop_back();
   snapshots_.push_back(std::move(snapshot));
-  if (snapshots_.size() <= kMostSnapshots) return;
+  if (std::ssize(snapshots_) <= kMostSnapshots) return;
 
   // The oldest, often the end of a system prompt, and the newest stay. Of the rest, the least missed one goes.
   const auto gap_without = [&](size_t i) { return snapshots_[i + 1].position - snapshots_[i - 1].position; };
   size_t dropped = 1;
   for (size_t i = 2; i + 1 < snapshots_.size(); ++i) dropped = gap_without(i) < gap_without(dropped) ? i : dropped;
   snapshots_.erase(snapshots_.begin() + static_cast<int64_t>(dropped));
+}
+
+const Stream& Sequence::stream_on(Device& device, int index) {
+  const Stream& source = streams_[index];
+  if (specs_[index].device == &device) return source;
+  assert(!specs_[index].is_tail());
+  auto mirror =
+      std::ranges::find_if(mirrors_, [&](const Mirror& m) { return m.stream == index && m.device == &device; });
+  if (mirror == mirrors_.end()) mirror = mirrors_.insert(mirror, {index, &device, {}});
+  if (mirror->rows.end() == source.end()) return mirror->rows;
+
+  StreamSpec spec = specs_[index];
+  spec.device = &device;
+  Stream rows = std::exchange(mirror->rows, {});  // a failure leaves the mirror empty, never with unwritten rows
+  int64_t row = rows.end();
+  rows.extend(spec, source.end());
+  for (int64_t count = 0; row < source.end(); row += count) {
+    count = std::min(source.end() - row, kPageRows - row % kPageRows);
+    transfer_bytes(*specs_[index].device, source.range(row, count).row(0, spec.row_size()), device,
+                   rows.range(row, count).row(0, spec.row_size()), count * spec.row_size());
+  }
+  return mirror->rows = std::move(rows);
 }
 
 void Sequence::recall_tail(int index, int64_t row) {

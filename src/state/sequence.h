@@ -9,6 +9,8 @@ namespace lockstep {
 
 // This many of the last tokens can be cut off without a replay, unless the sequence was restored or cut among them.
 constexpr int64_t kRollbackReserve = 32;
+// A snapshot of V4 holds some 25 MiB.
+constexpr int64_t kMostSnapshots = 8;
 
 // All that the model keeps of one list of tokens. Copying it is a fork.
 //
@@ -16,6 +18,13 @@ constexpr int64_t kRollbackReserve = 32;
 // empty, after a cut or in the middle of a prompt; a Schedule then finds the tokens to replay.
 class Sequence {
  public:
+  // The first rows of a history, on another device that reads them. A cut shortens it, and stream_on() tops it up.
+  struct Mirror {
+    int stream;
+    Device* device;
+    Stream rows;
+  };
+
   // `specs` belongs to the model, which must outlive the sequence.
   explicit Sequence(std::span<const StreamSpec> specs) : specs_(specs), streams_(specs.size()) {}
 
@@ -23,6 +32,7 @@ class Sequence {
   std::span<const Token> tokens() const { return tokens_; }
   std::span<const StreamSpec> specs() const { return specs_; }
   const Stream& stream(int index) const { return streams_[index]; }
+  std::span<const Mirror> mirrors() const { return mirrors_; }
 
   // How many of the first tokens have rows that another kind of device computed.
   int64_t foreign_tokens() const { return foreign_tokens_; }
@@ -37,6 +47,8 @@ class Sequence {
 
   // For the code that evaluates and restores, which must keep the rule above.
   Stream& stream(int index) { return streams_[index]; }
+  // The stream itself if it is on `device`, and otherwise its whole mirror there. Its rows must all have been written.
+  const Stream& stream_on(Device& device, int index);
   void append(std::span<const Token> tokens) { tokens_.insert(tokens_.end(), tokens.begin(), tokens.end()); }
   void mark_foreign() { foreign_tokens_ = size(); }
   // Returns to `size` tokens after an evaluation that failed. Its replay may have left rows of the tails unwritten
@@ -57,6 +69,7 @@ class Sequence {
   std::vector<Token> tokens_;
   int64_t foreign_tokens_ = 0;
   std::vector<Stream> streams_;
+  std::vector<Mirror> mirrors_;
   std::vector<Snapshot> snapshots_;  // by ascending position
 };
 

@@ -200,6 +200,10 @@ void planned_memory(Trial& trial) {
                spec.page_size();
   }
   trial.feed(sequence, prompt, prompt.size());
+  for (const Sequence::Mirror& mirror : sequence.mirrors()) {
+    const StreamSpec& spec = sequence.specs()[mirror.stream];
+    planned += ceil_div(spec.rows_after(prompt.size()), kPageRows) * spec.page_size();
+  }
   const int64_t held = trial.subject.pages().bytes_held();
   if (planned == 0 || held != planned) fail("{} bytes of state were planned, and {} taken", planned, held);
 }

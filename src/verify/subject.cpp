@@ -7,7 +7,6 @@
 namespace lockstep {
 namespace {
 
-constexpr int64_t kLongestText = 4500;
 // No short case goes further past the prompt.
 constexpr int64_t kPastPrompt = 2 * kPageRows + 5;
 

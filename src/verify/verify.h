@@ -8,6 +8,8 @@
 
 namespace lockstep {
 
+constexpr int64_t kLongestText = 4500;  // tokens
+
 // How the user runs a model.
 struct VerifySetup {
   const Gguf* file;

@@ -44,6 +44,21 @@ TEST_F(Logits, MatchTheGoldenWithTheSameBitsUnderOtherFlags) {
   EXPECT_LT(largest_error(logits(command(golden.tokens) + Arguments{"--cache-type-k=f32"}), golden.logits), 2e-4);
 }
 
+TEST_F(Logits, HaveTheSameBitsAndStatesUnderAnyPlacement) {
+  const std::vector<float> all = logits(command(golden.tokens));
+  logits(command(first(100)) + save);
+  const std::string state = read_file(folder / "state");
+  for (const Arguments& placement : {Arguments{"-dev", "sim0", "-ngl", "3", "-nkvo", "--cpu-moe"},
+                                     Arguments{"-dev", "sim0,sim1,sim2", "-ts", "1,2,1", "--expert-cache", "300K"},
+                                     Arguments{"-dev", "sim1,sim0", "-ot", R"(blk\.[0-9]{0,1}1\.=CPU,exps=sim0)"},
+                                     Arguments{"-dev", "sim0,sim1", "--vram", "1.2M", "-c", "203"}}) {
+    EXPECT_TRUE(
+        same_bits(logits(command(golden.tokens) + placement + load), std::span(all).subspan(100 * kVocabulary)));
+    logits(command(first(100)) + placement + save);
+    EXPECT_TRUE(read_file(folder / "state") == state);
+  }
+}
+
 TEST_F(Logits, ReuseTheLongestPrefixOfAState) {
   logits(command(first(100)) + save);
   std::vector<Token> diverging(golden.tokens.begin(), golden.tokens.begin() + 110);

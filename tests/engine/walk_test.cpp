@@ -1,5 +1,6 @@
 #include <gtest/gtest.h>
 
+#include "support/placements.h"
 #include "support/state_walk.h"
 
 namespace lockstep::test {
@@ -21,7 +22,12 @@ TEST_P(StateWalk, EqualsFreshRuns) {
   const WalkReport report = walk_states({
       .model = Golden(walk.golden).model,
       .cache_types = {walk.cache, walk.cache},
-      .place = [](std::mt19937_64& random) { return host_placement(1 + static_cast<int>(random() % 3)); },
+      .place = [&](std::mt19937_64& random) -> std::unique_ptr<Placement> {
+        const uint64_t draw = random();
+        const int threads = 1 + static_cast<int>(draw % 3);
+        if (draw % 4 == 0) return host_placement(threads);
+        return random_placement(Gguf(Golden(walk.golden).model), draw, threads);
+      },
       .seed = static_cast<uint64_t>(walk.steps),
       .steps = walk.steps,
       .longest = walk.longest,

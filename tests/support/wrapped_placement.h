@@ -1,6 +1,6 @@
 #pragma once
 
-#include "support/forwarding_device.h"
+#include "backend/forwarding_device.h"
 #include "support/models.h"
 
 namespace lockstep::test {

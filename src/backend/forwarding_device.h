@@ -2,9 +2,9 @@
 
 #include "backend/device.h"
 
-namespace lockstep::test {
+namespace lockstep {
 
-// Does what another device does. Tests override single operations, to count them or to plant a fault.
+// Does what another device does. A subclass overrides single operations.
 class ForwardingDevice : public Device {
  public:
   explicit ForwardingDevice(Device& inner) : inner_(inner) {}
@@ -49,4 +49,4 @@ class ForwardingDevice : public Device {
   Device& inner_;
 };
 
-}  // namespace lockstep::test
+}  // namespace lockstep

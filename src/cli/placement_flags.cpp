@@ -1,0 +1,91 @@
+#include "cli/placement_flags.h"
+
+#include <charconv>
+#include <cmath>
+
+namespace lockstep {
+namespace {
+
+std::vector<std::string> split_at(std::string_view text, std::string_view separators) {
+  std::vector<std::string> items(1);
+  for (const char c : text)
+    separators.find(c) == std::string_view::npos ? items.back().push_back(c) : void(items.emplace_back());
+  return items;
+}
+
+// "512M", "1.5G" or "24GiB", in powers of 1,024; bytes without a unit.
+int64_t parse_size(std::string_view text) {
+  double number = -1;
+  const char* end = std::from_chars(text.data(), text.data() + text.size(), number, std::chars_format::fixed).ptr;
+  std::string_view unit = text.substr(end - text.data());
+  const size_t power = unit.empty() ? std::string_view::npos : std::string_view("KMGTkmgt").find(unit[0]);
+  if (power != std::string_view::npos) {
+    number = std::ldexp(number, 10 * static_cast<int>(power % 4 + 1));
+    unit.remove_prefix(unit.substr(1) == "iB" ? 2 : 1);
+  }
+  if (!(number >= 0 && number <= 0x1p56) || !(unit.empty() || unit == "B"))
+    fail("{:?} is not a size such as 512M or 24G", text);
+  return static_cast<int64_t>(number);
+}
+
+std::vector<double> parse_shares(std::string_view text) {
+  std::vector<double> shares;
+  for (const std::string& item : split_at(text, ",/")) {
+    double share = -1;
+    const char* end = std::from_chars(item.data(), item.data() + item.size(), share).ptr;
+    if (end != item.data() + item.size() || !(share >= 0 && share <= 1e15))
+      fail("{:?} is not a list of shares such as 3,1", text);
+    shares.push_back(share);
+  }
+  return shares;
+}
+
+// A comma ends a rule only after its device, so that a pattern can hold "{1,2}".
+void add_rules(std::string_view text, std::vector<TensorRule>& rules) {
+  std::string pending;
+  for (const std::string& item : split_at(text, ",")) {
+    pending += item;
+    const size_t equals = pending.rfind('=');
+    const bool ends = equals != std::string::npos && equals > 0 && equals + 1 < pending.size() &&
+                      pending.find_first_of("(){}[]", equals) == std::string::npos;
+    if (ends) rules.push_back({pending.substr(0, equals), pending.substr(equals + 1)});
+    pending = ends ? "" : pending + ",";
+  }
+  if (!pending.empty()) fail("{:?} is not of the form REGEX=DEVICE", text);
+}
+
+std::optional<int64_t> parse_layer_count(const std::string& text) {
+  if (text == "auto" || text == "-1") return std::nullopt;
+  return text == "all" ? INT32_MAX : parse_integer(text, 0, INT32_MAX);
+}
+
+}  // namespace
+
+void declare_placement_flags(Flags& flags, MachineChoice& machine, Constraints& constraints) {
+  using Text = const std::string&;
+  flags.add(
+      {"-dev,--device", "LIST", "The accelerators, such as CUDA0,CUDA1; none for the CPU alone (default: every card)",
+       [&](Text list) { machine.accelerators = list == "none" ? std::vector<std::string>() : split_at(list, ","); }});
+  flags.add({"--ram", "SIZE", "The most host memory to use, such as 96G (default: what is available)",
+             [&](Text size) { machine.ram = parse_size(size); }});
+  flags.add({"--vram", "SIZE", "The most to use of each accelerator's memory",
+             [&](Text size) { machine.vram = parse_size(size); }});
+  flags.add({"-ngl,--gpu-layers,--n-gpu-layers", "N",
+             "The last N layers go to accelerators, the output counting as one; all, or auto (default)",
+             [&](Text count) { constraints.accelerated_layers = parse_layer_count(count); }});
+  flags.add({"-ts,--tensor-split", "LIST", "Each accelerator's share of those layers, such as 3,1",
+             [&](Text list) { constraints.shares = parse_shares(list); }});
+  flags.add({"-ot,--override-tensor", "REGEX=DEVICE",
+             "Tensors whose names match go to the device; the first rule counts",
+             [&](Text rules) { add_rules(rules, constraints.rules); }});
+  flags.add({"-cmoe,--cpu-moe", "", "Keep all routed experts in RAM",
+             [&](Text) { constraints.cpu_expert_layers = INT32_MAX; }});
+  flags.add({"-ncmoe,--n-cpu-moe", "N", "Keep the routed experts of the first N layers in RAM",
+             [&](Text count) { constraints.cpu_expert_layers = parse_integer(count, 0, INT32_MAX); }});
+  flags.toggle("-nkvo,--no-kv-offload", constraints.state_on_cpu, "Keep the state in RAM, and attend on the CPU");
+  flags.add({"--expert-cache", "SIZE",
+             "The most of each accelerator's memory for copies of experts; 0 runs them all on the CPU",
+             [&](Text size) { constraints.expert_cache_bytes = parse_size(size); }});
+}
+
+}  // namespace lockstep

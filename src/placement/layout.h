@@ -1,0 +1,32 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <vector>
+
+namespace lockstep {
+
+// Where each part of a model goes. Devices are numbered: the CPU, then the accelerators.
+struct Layout {
+  static constexpr int kCpu = 0;
+
+  struct Layer {
+    int device = kCpu;
+    int experts = kCpu;  // the device that keeps all the routed experts
+    // For experts that the CPU keeps: `device` runs some in each step, and holds on to `slots` of them.
+    bool divided = false;
+    int64_t slots = 0;
+  };
+
+  std::vector<Layer> layers;         // then the output head; any that is missing is on the CPU
+  std::vector<int64_t> batch_bytes;  // by device: each of the two buffers that uploaded experts pass through
+  bool state_on_cpu = false;
+
+  Layer layer(int index) const { return index < std::ssize(layers) ? layers[index] : Layer{}; }
+  bool uses(int device) const {
+    return device == kCpu ||
+           std::ranges::any_of(layers, [&](const Layer& l) { return l.device == device || l.experts == device; });
+  }
+};
+
+}  // namespace lockstep

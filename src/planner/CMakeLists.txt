@@ -1,0 +1,1 @@
+lockstep_component(planner lockstep_engine deps::pcre2)

@@ -1,0 +1,127 @@
+#include "planner/constraints.h"
+
+#define PCRE2_CODE_UNIT_WIDTH 8
+#include <fmt/format.h>
+#include <pcre2.h>
+
+#include <algorithm>
+#include <charconv>
+#include <map>
+#include <utility>
+
+#include "base/error.h"
+#include "planner/host_overhead.h"
+
+namespace lockstep {
+namespace {
+
+class CompiledRule {
+ public:
+  CompiledRule(const TensorRule& rule, const Machine& machine)
+      : text(fmt::format("-ot {}={}", rule.pattern, rule.device)) {
+    const auto offer = std::ranges::find(machine.devices, rule.device, &DeviceOffer::name);
+    if (offer == machine.devices.end()) {
+      std::string names;
+      for (const DeviceOffer& each : machine.devices) names += (names.empty() ? "" : ", ") + each.name;
+      fail("{}: no such device is in use; there are {}", text, names);
+    }
+    device = static_cast<int>(offer - machine.devices.begin());
+    int error = 0;
+    size_t offset = 0;
+    code_.reset(pcre2_compile(reinterpret_cast<PCRE2_SPTR>(rule.pattern.data()), rule.pattern.size(), 0, &error,
+                              &offset, nullptr));
+    if (!code_) refuse(error);
+  }
+
+  bool matches(std::string_view name) const {
+    const int result =
+        pcre2_match(code_.get(), reinterpret_cast<PCRE2_SPTR>(name.data()), name.size(), 0, 0, match_.get(), nullptr);
+    if (result < PCRE2_ERROR_NOMATCH) refuse(result);
+    return result >= 0;
+  }
+
+  std::string text;
+  int device;
+  bool has_effect = false;
+  bool has_note = false;
+
+ private:
+  [[noreturn]] void refuse(int error) const {
+    PCRE2_UCHAR message[256] = {};
+    pcre2_get_error_message(error, message, sizeof(message));
+    fail("{}: {}", text, reinterpret_cast<const char*>(message));
+  }
+
+  std::unique_ptr<pcre2_code, void (*)(pcre2_code*)> code_{nullptr, pcre2_code_free};
+  std::unique_ptr<pcre2_match_data, void (*)(pcre2_match_data*)> match_{pcre2_match_data_create(1, nullptr),
+                                                                        pcre2_match_data_free};
+};
+
+// Tensors that move together.
+struct TensorUnit {
+  CompiledRule* rule = nullptr;
+  const Tensor* matched = nullptr;
+  const Tensor* unmatched = nullptr;
+};
+
+// The layer of a tensor that a device holds, or none.
+std::optional<int> layer_of(const Tensor& tensor, int layers) {
+  if (tensor.name.starts_with("output")) return layers;
+  if (!tensor.name.starts_with("blk.") || is_host_table(tensor)) return std::nullopt;
+  int layer = -1;
+  std::from_chars(tensor.name.data() + 4, tensor.name.data() + tensor.name.size(), layer);
+  return layer >= 0 && layer < layers ? std::optional(layer) : std::nullopt;  // later blocks are for drafting
+}
+
+}  // namespace
+
+std::vector<LayerChoice> apply_rules(const Gguf& file, const ModelOutline& model, const Machine& machine,
+                                     const Constraints& constraints, std::vector<std::string>& notes) {
+  std::vector<CompiledRule> rules;
+  rules.reserve(constraints.rules.size());
+  for (const TensorRule& rule : constraints.rules) rules.emplace_back(rule, machine);
+  const auto note_once = [&](CompiledRule& rule, const std::string& sentence) {
+    if (!std::exchange(rule.has_note, true)) notes.push_back(rule.text + " " + sentence);
+  };
+
+  std::map<std::pair<int, bool>, TensorUnit> units;  // by layer, and whether they are its routed experts
+  for (const Tensor& tensor : rules.empty() ? std::span<const Tensor>() : file.tensors()) {
+    const auto rule = std::ranges::find_if(rules, [&](const CompiledRule& r) { return r.matches(tensor.name); });
+    const std::optional<int> layer = layer_of(tensor, model.layers);
+    if (rule != rules.end()) rule->has_effect = true;
+    if (!layer) {
+      if (rule == rules.end() || rule->device == Layout::kCpu) continue;
+      notes.push_back(fmt::format("{} leaves {:?} in the file: no device holds it", rule->text, tensor.name));
+      continue;
+    }
+    TensorUnit& unit = units[{*layer, tensor.name.ends_with("_exps.weight")}];
+    if (rule == rules.end()) {
+      unit.unmatched = &tensor;
+    } else if (unit.rule == nullptr) {
+      unit.rule = &*rule;
+      unit.matched = &tensor;
+    } else if (unit.rule->device != rule->device) {
+      fail("{} and {} part {:?} from {:?}, but a layer's dense tensors share one device, and so do its routed experts",
+           unit.rule->text, rule->text, unit.matched->name, tensor.name);
+    }
+  }
+
+  std::vector<LayerChoice> choices(model.layers + 1);
+  for (int layer = 0; layer < std::min<int64_t>(model.layers, constraints.cpu_expert_layers); ++layer) {
+    choices[layer].experts = Layout::kCpu;
+  }
+  for (const auto& [key, unit] : units) {
+    if (unit.rule == nullptr) continue;
+    const auto [layer, routed] = key;
+    (routed ? choices[layer].experts : choices[layer].device) = unit.rule->device;
+    if (unit.unmatched == nullptr) continue;
+    note_once(*unit.rule, fmt::format("also moves {:?} and others like it: a layer's {} stay together",
+                                      unit.unmatched->name, routed ? "routed experts" : "dense tensors"));
+  }
+  for (CompiledRule& rule : rules) {
+    if (!rule.has_effect) note_once(rule, "does nothing: it matches no tensor that earlier rules have left");
+  }
+  return choices;
+}
+
+}  // namespace lockstep

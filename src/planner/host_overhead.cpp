@@ -1,0 +1,34 @@
+#include "planner/host_overhead.h"
+
+namespace lockstep {
+namespace {
+
+constexpr std::string_view kEngramTable = "per_layer_token_embd.weight";
+
+}  // namespace
+
+bool is_host_table(const Tensor& tensor) {
+  return tensor.name == "token_embd.weight" || tensor.name == kEngramTable || tensor.name.ends_with("_tid2eid.weight");
+}
+
+int64_t host_table_bytes(const Gguf& file) {
+  int64_t bytes = 0;
+  for (const Tensor& tensor : file.tensors()) {
+    if (is_host_table(tensor) && tensor.name != kEngramTable) bytes += std::ssize(tensor.bytes);
+  }
+  return bytes;
+}
+
+int64_t program_bytes(const Gguf& file, int threads, const Workload& workload, bool ranks_rows) {
+  constexpr int64_t kCodeBytes = 20 << 20;
+  constexpr int64_t kBytesPerVocabularyEntry = 320;
+  constexpr int64_t kBytesPerThread = 256 << 10;
+  constexpr int64_t kBytesPerRankedRow = 16;
+  constexpr int64_t kBytesPerChunkToken = 512;
+  const int64_t tokens = workload.context_tokens * workload.sequences;
+  return kCodeBytes + kBytesPerVocabularyEntry * file.tensor("token_embd.weight").rows() +
+         threads * (kBytesPerThread + (ranks_rows ? kBytesPerRankedRow * workload.context_tokens : 0)) +
+         kBytesPerChunkToken * std::min(workload.chunk_tokens, tokens) + 2 * int64_t{sizeof(Token)} * tokens;
+}
+
+}  // namespace lockstep

@@ -1,0 +1,17 @@
+#pragma once
+
+// The host memory that no device hands out.
+
+#include "planner/rehearsal.h"
+
+namespace lockstep {
+
+// Whether the host looks up the tensor's rows by token, so that no device holds it.
+bool is_host_table(const Tensor& tensor);
+// Of those that stay resident. Engram's rows do not.
+int64_t host_table_bytes(const Gguf& file);
+
+// An estimate, from measurements of the resident size: code, headers, the tokenizer, stacks and small lists.
+int64_t program_bytes(const Gguf& file, int threads, const Workload& workload, bool ranks_rows);
+
+}  // namespace lockstep

@@ -1,0 +1,115 @@
+#include "planner/machine.h"
+
+#include <algorithm>
+#include <fstream>
+
+#include "backend/cpu/cpu_device.h"
+#include "backend/cuda/cuda_device.h"
+#include "backend/sim/sim_device.h"
+#include "base/error.h"
+
+namespace lockstep {
+namespace {
+
+// Of a card's total memory, for the driver and a desktop.
+constexpr int64_t kCardReserve = int64_t{3} << 29;
+// Of its free memory, for kernels that the driver loads on their first use.
+constexpr int64_t kFreeReserve = int64_t{256} << 20;
+constexpr int64_t kDefaultSimBytes = int64_t{4} << 30;
+
+int64_t available_ram() {
+  std::ifstream file("/proc/meminfo");
+  int64_t kibibytes = 0;
+  for (std::string word; file >> word;) {
+    if (word == "MemAvailable:" && file >> kibibytes) return kibibytes << 10;
+  }
+  fail("/proc/meminfo does not say how much memory is available; give it with --ram");
+}
+
+DeviceOffer offer_cpu(const MachineChoice& choice, int threads) {
+  int64_t bytes = choice.ram ? *choice.ram : available_ram();
+  std::string description = choice.ram ? "--ram" : "available RAM";
+  if (const int64_t limit = cgroup_memory_limit(); limit < bytes && !(choice.ram && choice.may_imagine)) {
+    bytes = limit;
+    description = "the cgroup's limit";
+  }
+  return {"CPU", description, bytes, bytes, make_cpu_footprint(threads), true, {}};
+}
+
+// The N of "<kind>N".
+std::optional<int> number_after(std::string_view kind, std::string_view name) {
+  for (int number = 0; number < 64; ++number) {
+    if (name == std::string(kind) + std::to_string(number)) return number;
+  }
+  return std::nullopt;
+}
+
+DeviceOffer offer_sim(const std::string& name, int number, const MachineChoice& choice, int threads) {
+  const int64_t bytes = choice.vram.value_or(kDefaultSimBytes);
+  const auto open = [name, number, threads](int64_t capacity) {
+    return std::make_unique<SimDevice>(name, capacity, number + 1, threads);
+  };
+  return {name, "simulated", bytes, bytes, std::make_shared<Footprint>(), true, open};
+}
+
+DeviceOffer offer_card(const std::string& name, const std::vector<CudaCard>& cards, const MachineChoice& choice) {
+  const auto card = std::ranges::find(cards, number_after("CUDA", name), &CudaCard::index);
+  const int64_t capacity = card == cards.end() ? -1 : std::max<int64_t>(0, card->total_bytes - kCardReserve);
+  const std::shared_ptr<const Footprint> footprint(std::shared_ptr<void>(), &cuda_footprint());
+  if (choice.may_imagine && choice.vram && *choice.vram > capacity) {
+    return {name, "imagined", *choice.vram, *choice.vram, footprint, false, {}};
+  }
+  if (card == cards.end()) fail("there is no usable card {} ({} found); -dev none runs on the CPU", name, cards.size());
+  const int64_t budget = std::min(capacity, choice.vram.value_or(capacity));
+  const int64_t available = std::clamp<int64_t>(card->free_bytes - kFreeReserve, 0, budget);
+  const auto open = [index = card->index](int64_t) { return make_cuda_device(index); };
+  return {name, card->name, budget, available, footprint, false, open};
+}
+
+}  // namespace
+
+int64_t cgroup_memory_limit(const std::filesystem::path& root) {
+  int64_t least = INT64_MAX;
+  std::ifstream memberships(root / "proc/self/cgroup");
+  for (std::string line; std::getline(memberships, line);) {
+    const size_t version1 = line.find(":memory:/");
+    if (!line.starts_with("0::/") && version1 == std::string::npos) continue;
+    const std::filesystem::path mount =
+        root / (version1 == std::string::npos ? "sys/fs/cgroup" : "sys/fs/cgroup/memory");
+    for (std::filesystem::path group = std::filesystem::path(line.substr(line.find('/'))).relative_path();;
+         group = group.parent_path()) {
+      for (const char* name : {"memory.max", "memory.high", "memory.limit_in_bytes"}) {
+        int64_t limit = 0;  // "max" is no number, and so no limit
+        if (std::ifstream(mount / group / name) >> limit) least = std::min(least, limit);
+      }
+      if (group.empty()) break;
+    }
+  }
+  return least;
+}
+
+Machine survey_machine(const MachineChoice& choice, int threads) {
+  std::vector<std::string> names = choice.accelerators.value_or(std::vector<std::string>());
+  const auto is_card = [](const std::string& name) { return number_after("CUDA", name).has_value(); };
+  std::vector<CudaCard> cards;  // looking for them starts the driver, which takes a while
+  if (!choice.accelerators || std::ranges::any_of(names, is_card)) cards = find_cuda_cards();
+  if (!choice.accelerators) {
+    for (const CudaCard& card : cards) names.push_back("CUDA" + std::to_string(card.index));
+    if (names.empty() && choice.may_imagine && choice.vram) names.emplace_back("CUDA0");
+  }
+
+  Machine machine{threads, {offer_cpu(choice, threads)}};
+  for (const std::string& name : names) {
+    if (std::ranges::count(names, name) > 1) fail("-dev names {:?} twice", name);
+    if (const std::optional<int> number = number_after("sim", name)) {
+      machine.devices.push_back(offer_sim(name, *number, choice, threads));
+    } else if (is_card(name)) {
+      machine.devices.push_back(offer_card(name, cards, choice));
+    } else {
+      fail("there is no device {:?}; -dev takes none, or a list such as CUDA0,CUDA1 or sim0,sim1", name);
+    }
+  }
+  return machine;
+}
+
+}  // namespace lockstep

@@ -1,0 +1,145 @@
+#include "planner/planner.h"
+
+#include <fmt/format.h>
+
+#include <numeric>
+
+#include "backend/cpu/cpu_device.h"
+#include "base/error.h"
+#include "base/log.h"
+#include "planner/fitter.h"
+
+namespace lockstep {
+namespace {
+
+// Without -c, the context gives way down to here before a dense layer leaves an accelerator.
+constexpr int64_t kContextBeforeLayers = 4096;
+// The self-check's inputs take a few MiB, whatever the budget.
+constexpr int64_t kSelfCheckBytes = int64_t{1} << 30;
+
+bool all_fit(const Fitter& fitter, const Fit& fit) {
+  for (int device = 0; device < fitter.devices(); ++device) {
+    if (fitter.spare(fit, device) < 0) return false;
+  }
+  return true;
+}
+
+Workload with_context(Workload workload, int64_t context) {
+  workload.context_tokens = context;
+  return workload;
+}
+
+int64_t wanted_context(const ModelOutline& model) { return std::min(model.context_length, kDefaultContextLimit); }
+
+Layout fix_for(const Fitter& fitter, const Workload& workload) {
+  if (workload.context_tokens > 0)
+    return fitter.fix_devices(workload.cache_types, workload.context_tokens, workload.context_tokens);
+  const int64_t wanted = wanted_context(fitter.model);
+  return fitter.fix_devices(workload.cache_types, std::min(wanted, kContextBeforeLayers), wanted);
+}
+
+// Sets the workload's context. If not even one token fits, the result is that of one token.
+Fit fit_default_context(const Fitter& fitter, const Layout& fixed, Workload& workload) {
+  Fit best;
+  const int64_t context = largest_passing(1, wanted_context(fitter.model), [&](int64_t tokens) {
+    Fit fit = fitter.fit_experts(fixed, with_context(workload, tokens));
+    const bool fits = all_fit(fitter, fit);
+    if (fits || tokens == 1) best = std::move(fit);
+    return fits;
+  });
+  workload.context_tokens = std::max<int64_t>(context, 1);
+  return best;
+}
+
+std::string explain_refusal(const Fitter& fitter, const Fit& fit, const Workload& workload) {
+  std::string text = fmt::format("the model does not fit with a context of {}", workload.context_tokens);
+  if (workload.sequences > 1) text += fmt::format(" for each of {} sequences", workload.sequences);
+  text += all_fit(fitter, fit) ? fmt::format(": the limit is {} tokens.", kLongestContext) : ":";
+  bool accelerator_is_short = false;
+  for (int device = 0; device < fitter.devices(); ++device) {
+    const DeviceOffer& offer = fitter.machine.devices[device];
+    if (fitter.spare(fit, device) >= 0) continue;
+    accelerator_is_short |= device != Layout::kCpu;
+    text += fmt::format(" {} is short by {} (it needs {} and has {}, {}).", offer.name,
+                        size_text(-fitter.spare(fit, device)), size_text(fit.uses[device].total()),
+                        size_text(offer.available), offer.description);
+  }
+  const auto fits = [&](int64_t tokens) {
+    const Workload shorter = with_context(workload, tokens);
+    return all_fit(fitter, fitter.fit_experts(fix_for(fitter, shorter), shorter));
+  };
+  const int64_t longest = fits(1) ? largest_passing(1, std::min(workload.context_tokens, kLongestContext), fits) : 0;
+  text +=
+      longest > 0 ? fmt::format(" The largest context that fits is {0}: use -c {0}.", longest) : " No context fits.";
+  if (accelerator_is_short) return text + " A lower -ngl, --vram or -ub also leaves more room on an accelerator";
+  return text +
+         (longest > 0 ? " A lower -ub or -ctk q8_0 also saves memory" : " Use a smaller quantisation or more memory");
+}
+
+void check_constraints(const Machine& machine, const Constraints& constraints, std::vector<std::string>& notes) {
+  const auto accelerators = std::ssize(machine.devices) - 1;
+  if (accelerators == 0) {
+    if (constraints.accelerated_layers > 0 || !constraints.shares.empty()) {
+      notes.emplace_back("-ngl and -ts do nothing: no accelerator is in use");
+    }
+    return;
+  }
+  if (std::ssize(constraints.shares) > accelerators) {
+    fail("-ts has {} shares, but the accelerators in use are {}", constraints.shares.size(), accelerators);
+  }
+  if (!constraints.shares.empty() && !(std::reduce(constraints.shares.begin(), constraints.shares.end()) > 0)) {
+    fail("-ts needs a share above 0");
+  }
+}
+
+}  // namespace
+
+Plan make_plan(const Gguf& file, Machine machine, const Workload& workload, const Constraints& constraints) {
+  Plan plan{std::move(machine), outline_model(file, workload.cache_types), workload, constraints};
+  check_constraints(plan.machine, constraints, plan.notes);
+  const Fitter fitter{file, plan.machine, plan.model, constraints,
+                      apply_rules(file, plan.model, plan.machine, constraints, plan.notes)};
+
+  const bool is_default = workload.context_tokens == 0;
+  plan.fixed = fix_for(fitter, workload);
+  Fit fit =
+      is_default ? fit_default_context(fitter, plan.fixed, plan.workload) : fitter.fit_experts(plan.fixed, workload);
+  const int64_t context = plan.workload.context_tokens;
+  if (!all_fit(fitter, fit) || context > kLongestContext) {
+    plan.refusal = explain_refusal(fitter, fit, plan.workload);
+  } else if (is_default && context < wanted_context(plan.model)) {
+    plan.notes.push_back(fmt::format("memory limits the context to {} tokens", context));
+  }
+  plan.layout = std::move(fit.layout);
+  plan.uses = std::move(fit.uses);
+  return plan;
+}
+
+Plan refit_experts(const Gguf& file, Plan plan, const Workload& workload) {
+  std::vector<std::string> repeated_notes;
+  const Fitter fitter{file, plan.machine, plan.model, plan.constraints,
+                      apply_rules(file, plan.model, plan.machine, plan.constraints, repeated_notes)};
+  Fit fit = fitter.fit_experts(plan.fixed, workload);
+  plan.layout = std::move(fit.layout);
+  plan.uses = std::move(fit.uses);
+  return plan;
+}
+
+std::unique_ptr<LivePlacement> open_plan(const Plan& plan, const DivisionOptions& options) {
+  if (!plan.refusal.empty()) throw Error(plan.refusal);
+  std::vector<std::unique_ptr<Device>> devices(plan.uses.size());
+  for (int number = 1; number < std::ssize(devices); ++number) {
+    if (!plan.layout.uses(number)) continue;
+    const DeviceOffer& offer = plan.machine.devices[number];
+    // On devices of its own, so that it leaves nothing in the planned memory.
+    check_kernels(*offer.open(kSelfCheckBytes), *make_cpu_device(plan.machine.threads), plan.uses[number].kernels);
+    devices[number] = offer.open(offer.available);
+  }
+  devices[Layout::kCpu] = make_cpu_device(plan.machine.threads);
+  for (size_t number = 0; number < devices.size(); ++number) {
+    if (devices[number]) devices[number]->scratch().reserve(plan.uses[number].scratch);
+  }
+  return std::make_unique<LivePlacement>(plan.layout, std::move(devices), options);
+}
+
+}  // namespace lockstep

@@ -1,0 +1,39 @@
+#include "support/placements.h"
+
+#include <random>
+
+#include "backend/cpu/cpu_device.h"
+
+namespace lockstep::test {
+
+Machine sim_machine(int sims, int64_t vram) {
+  MachineChoice choice{
+      .accelerators = std::vector<std::string>(), .ram = int64_t{64} << 30, .vram = vram, .may_imagine = true};
+  for (int number = 0; number < sims; ++number) choice.accelerators->push_back("sim" + std::to_string(number));
+  return survey_machine(choice, 1);
+}
+
+DivisionOptions even_division(int64_t wave_rows) { return {wave_rows, ExpertRates::fixed(1e9, 1e9, 1e12)}; }
+
+std::unique_ptr<LivePlacement> random_placement(const Gguf& file, uint64_t seed, int threads) {
+  std::mt19937_64 random(seed);
+  const auto below = [&](int64_t bound) { return static_cast<int>(random() % bound); };
+  const int count = 2 + below(3);
+  Layout layout{.batch_bytes = std::vector<int64_t>(count), .state_on_cpu = below(4) == 0};
+  for (const ModelOutline::Experts& experts : outline_model(file, {}).experts) {
+    Layout::Layer layer{below(count), below(count)};
+    if (experts.count > 0 && layer.device != Layout::kCpu && below(3) > 0) {
+      layer = {layer.device, Layout::kCpu, true, below(experts.count)};
+      layout.batch_bytes[layer.device] = std::max(layout.batch_bytes[layer.device], (1 + below(2)) * experts.bytes);
+    }
+    layout.layers.push_back(layer);
+  }
+  std::vector<std::unique_ptr<Device>> devices;
+  devices.push_back(make_cpu_device(threads));
+  for (int number = 1; number < count; ++number) {
+    devices.push_back(std::make_unique<SimDevice>("sim" + std::to_string(number - 1), INT64_MAX, random()));
+  }
+  return std::make_unique<LivePlacement>(layout, std::move(devices), even_division(1 + below(200)));
+}
+
+}  // namespace lockstep::test
