@@ -27,10 +27,11 @@ void check_row_blocks() {
     int32_t dot = 0;
     int32_t minimum_dot = 0;
     for (int c = 0; c < kFormat.columns; ++c) {
-      ASSERT_EQ(static_cast<int8_t>(block.signed_levels(c / 4) >> c % 4 * 8), plain.level[c]) << "column " << c;
+      const int place = gpu::activation_place(kFormat.codebook != Codebook::None, c);
+      ASSERT_EQ(static_cast<int8_t>(block.signed_levels(place / 4) >> place % 4 * 8), plain.level[c]) << "column " << c;
       const int activation = static_cast<int>(random_integer(random, -127, 127));
       const int group = c / kFormat.group_columns;
-      quads[c / 4] |= (activation & 255u) << c % 4 * 8;
+      quads[place / 4] |= (activation & 255u) << place % 4 * 8;
       sums[group] += activation;
       dot += plain.group_scale[group] * plain.level[c] * activation;
       minimum_dot += plain.group_minimum[group] * activation;

@@ -1,8 +1,8 @@
 // Step 1 of backend/arithmetic.h.
 
-#include "backend/arithmetic.h"
 #include "backend/cuda/launch.cuh"
 #include "backend/cuda/products.h"
+#include "backend/cuda/row_block.h"
 
 namespace lockstep::gpu {
 namespace {
@@ -15,8 +15,9 @@ __device__ int64_t source_token(const InputRows& rows, int token) {
 }
 
 // A warp for each span of each row.
-__global__ void quantise_spans(InputRows rows, int block_columns, int group_columns, Activations out) {
+__global__ void quantise_spans(InputRows rows, BlockFormat format, Activations out) {
   await_earlier_kernels();
+  const int block_columns = format.columns, group_columns = format.group_columns;
   const int first = (blockIdx.y * kSpansPerBlock + warp_index()) * kSpanColumns + lane_index() * kLaneColumns;
   if (first >= out.padded_columns) return;
   const uint32_t heads = rows.x.heads;
@@ -34,16 +35,16 @@ __global__ void quantise_spans(InputRows rows, int block_columns, int group_colu
   for (const float value : values) largest = max(largest, magnitude_bits(value));
   const ActivationScale scale = activation_scale(warp_max(largest, block_columns / kLaneColumns));
 
-  uint32_t quads[2] = {};
+  uint64_t codes = 0;
   int32_t sum = 0;
   for (int i = 0; i < kLaneColumns; ++i) {
     const auto code = static_cast<int8_t>(quantise_activation(values[i], scale.inverse));
-    quads[i / 4] |= uint32_t{static_cast<uint8_t>(code)} << i % 4 * 8;
+    codes |= uint64_t{static_cast<uint8_t>(code)} << 8 * activation_place(format.codebook != Codebook::None, i);
     sum += code;
   }
   sum = warp_sum(sum, group_columns / kLaneColumns);
   const int64_t row_start = int64_t{blockIdx.x} * out.padded_columns;
-  *reinterpret_cast<uint2*>(out.codes + row_start + first) = {quads[0], quads[1]};
+  *reinterpret_cast<uint64_t*>(out.codes + row_start + first) = codes;
   // Both lengths are powers of two.
   if ((first & (block_columns - 1)) == 0) out.steps[(row_start + first) >> (__ffs(block_columns) - 1)] = scale.step;
   if ((first & (group_columns - 1)) == 0) out.sums[(row_start + first) >> (__ffs(group_columns) - 1)] = sum;
@@ -64,7 +65,7 @@ Activations prepare_activations(Queue& queue, TensorType type, const InputRows& 
     const int64_t spans = padded / kSpanColumns;
     launch(queue, quantise_spans,
            {dim3(count, ceil_div(spans, kSpansPerBlock)), std::min<int64_t>(spans, kSpansPerBlock) * kWarp}, rows,
-           format.columns, format.group_columns, out);
+           format, out);
     return out;
   }
   if (rows.sources == nullptr && rows.repeats == 1 && rows.up.data == nullptr) return {rows.x};

@@ -11,7 +11,8 @@ __device__ float cached_value(TensorType type, const std::byte* row, int column)
   if (type == TensorType::F32) return reinterpret_cast<const float*>(row)[column];
   if (type == TensorType::F16) return widen_half(reinterpret_cast<const uint16_t*>(row)[column]);
   const std::byte* block = cached_block(type, row, column);
-  return cached_scale(block) * cached_level(type, block, column % 32);
+  return widen_half(*reinterpret_cast<const uint16_t*>(block)) *
+         cached_level(type, static_cast<uint8_t>(block[cached_code_byte(type, column)]), column);
 }
 
 // One head for each block, and a thread for each row of the tile.

@@ -35,33 +35,52 @@ struct SharedLayout {
 // A quantised value can be this many times the largest half, so it is divided by this on its way to the tensor cores.
 __device__ float headroom(TensorType type) { return type == TensorType::Q8_0 ? 128 : type == TensorType::Q4_0 ? 8 : 1; }
 
-__device__ uint4 decode_octet(TensorType type, const std::byte* row, int column) {
-  const std::byte* block = cached_block(type, row, column);
-  const float scale = cached_scale(block) * (1 / headroom(type));
-  const auto pair = [&](int i) {
-    return half_pair(scale * cached_level(type, block, column % 32 + i),
-                     scale * cached_level(type, block, column % 32 + i + 1));
-  };
-  return {pair(0), pair(2), pair(4), pair(6)};
+constexpr int kRowLanes = 8;  // threads that load one row
+
+// Writes this thread's octets of a quantised row as halves. It asks for several before it uses the first.
+template <TensorType kType>
+__device__ void decode_octets(const std::byte* row, uint32_t first_column, int octets, uint4* line) {
+  constexpr int kTogether = 3;
+  for (int first = threadIdx.x % kRowLanes; first < octets; first += kTogether * kRowLanes) {
+    const auto octet = [&](int i) { return min(first + i * kRowLanes, octets - 1); };
+    uint16_t scales[kTogether], codes[kTogether][4];
+#pragma unroll
+    for (int i = 0; i < kTogether; ++i) {
+      const uint32_t column = first_column + octet(i) * kOctet;
+      const auto* block = reinterpret_cast<const uint16_t*>(cached_block(kType, row, column));
+      scales[i] = __ldg(block);
+      for (int j = 0; j < 4; ++j) codes[i][j] = __ldg(block + cached_code_byte(kType, column) / 2 + j);
+    }
+#pragma unroll
+    for (int i = 0; i < kTogether; ++i) {
+      const float scale = widen_half(scales[i]) * (1 / headroom(kType));
+      const auto value = [&](uint32_t byte) {
+        return scale * cached_level(kType, byte, first_column + octet(i) * kOctet);
+      };
+      const auto pair = [&](int j) { return half_pair(value(codes[i][j] & 255), value(codes[i][j] >> 8)); };
+      const uint4 halves{pair(0), pair(1), pair(2), pair(3)};
+      if (first + i * kRowLanes < octets) line[octet(i)] = halves;
+    }
+  }
 }
 
 // Fills kStepRows lines of `octets` each, with zeros beyond `count` rows and `width` columns.
 __device__ void load_rows(TensorType type, const RowPair* rows, const std::byte* RowPair::* which, int count,
                           int first_column, int width, int octets, int stride, uint4* lines) {
-  constexpr int kRowLanes = 8;
   for (int r = threadIdx.x / kRowLanes; r < kStepRows; r += blockDim.x / kRowLanes) {
     const int present = r < count ? width / kOctet : 0;
     const std::byte* row = r < count ? rows[r].*which : nullptr;
     uint4* line = lines + r * stride;
-    int octet = threadIdx.x % kRowLanes;
     if (type == TensorType::F16) {
       const uint4* from = reinterpret_cast<const uint4*>(row) + first_column / kOctet;
-      for (; octet < present; octet += kRowLanes) start_copy(from + octet, line + octet);
+      for (int i = threadIdx.x % kRowLanes; i < present; i += kRowLanes) start_copy(from + i, line + i);
+    } else if (type == TensorType::Q8_0) {
+      decode_octets<TensorType::Q8_0>(row, first_column, present, line);
     } else {
-#pragma unroll 3
-      for (; octet < present; octet += kRowLanes) line[octet] = decode_octet(type, row, first_column + octet * kOctet);
+      decode_octets<TensorType::Q4_0>(row, first_column, present, line);
     }
-    for (; octet < octets; octet += kRowLanes) line[octet] = {};
+#pragma unroll 1
+    for (int i = present + threadIdx.x % kRowLanes; i < octets; i += kRowLanes) line[i] = {};
   }
 }
 
@@ -70,7 +89,7 @@ __device__ void dot_rows(const uint4* queries, const uint4* keys, const SharedLa
   const uint4* query_line = queries + lane_index() % 16 * layout.key_stride + lane_index() / 16;
   const uint4* key_line = keys + lane_index() % 8 * layout.key_stride + lane_index() / 8;
   float second[4] = {};
-#pragma unroll 2
+#pragma unroll 3
   for (int octet = 0; octet < layout.key_octets; octet += 4) {
     const uint4 key = load_four_matrices(key_line + octet);
     multiply_halves(dots, load_four_matrices(query_line + octet), {key.x, key.y});

@@ -57,17 +57,15 @@ struct AttentionTiles {
   }
 };
 
-// A cached value of Q8_0 or Q4_0 is its block's scale times one of these.
-__device__ inline int cached_level(TensorType type, const std::byte* block, int column) {
-  const auto* codes = reinterpret_cast<const uint8_t*>(block) + 2;
-  if (type == TensorType::Q8_0) return static_cast<int8_t>(codes[column]);
-  return ((codes[column % 16] >> (column / 16 * 4)) & 15) - 8;
-}
-__device__ inline const std::byte* cached_block(TensorType type, const std::byte* row, int column) {
+// A cached value of Q8_0 or Q4_0 is the half that starts its block, times the level in one of the bytes after that.
+__device__ inline const std::byte* cached_block(TensorType type, const std::byte* row, uint32_t column) {
   return row + column / 32 * (type == TensorType::Q8_0 ? 34 : 18);
 }
-__device__ inline float cached_scale(const std::byte* block) {
-  return widen_half(*reinterpret_cast<const uint16_t*>(block));
+__device__ inline uint32_t cached_code_byte(TensorType type, uint32_t column) {
+  return 2 + column % (type == TensorType::Q8_0 ? 32 : 16);
+}
+__device__ inline int cached_level(TensorType type, uint32_t byte, uint32_t column) {
+  return type == TensorType::Q8_0 ? static_cast<int8_t>(byte) : static_cast<int>(byte >> column / 16 % 2 * 4 & 15) - 8;
 }
 
 // Decided by types and widths alone.

@@ -1,3 +1,4 @@
+#include "backend/arithmetic.h"
 #include "backend/cuda/cuda_device.h"
 #include "backend/cuda/slices.h"
 
@@ -12,10 +13,15 @@ class CudaFootprint : public Footprint {
   int64_t fixed_host_bytes() const override { return 2 * gpu::kMostStagedBytes; }
 
   void multiply(Scratch& scratch, View x, std::span<const Product> products) const override {
+    int64_t activations = 0;
+    int64_t results = 0;
     for (const Product& product : products) {
       const TensorType type = product.matrix->type;
-      if (!is_float_type(type)) take(scratch, gpu::product_tokens(type, x).bytes(x.tokens));
+      if (!is_float_type(type)) activations = std::max(activations, gpu::product_tokens(type, x).bytes(x.tokens));
+      results += x.tokens * x.heads * product.matrix->rows;
     }
+    const int64_t segments = ceil_div(x.width, kSegmentColumns);
+    take(scratch, activations + (segments > 1 ? std::min(gpu::kSegmentSumsBytes, 4 * segments * results) : 0));
   }
 
   void attend(Scratch& scratch, const Attention& attention, View out) const override {

@@ -15,7 +15,8 @@ constexpr int kTokenOctets = kManyTokens / 8;
 // What one block of threads computes. Blocks go through the rows first.
 struct Piece {
   __device__ Piece(const Batches& batches, const Targets& targets, uint32_t pieces)
-      : batch(find_batch(batches, blockIdx.x / pieces)),
+      : segment_tokens(batches.tokens),
+        batch(find_batch(batches, blockIdx.x / pieces)),
         head(batches.head(batch)),
         index(blockIdx.x % pieces),
         target(find_target<kPieceRows>(targets, index)) {}
@@ -30,10 +31,18 @@ struct Piece {
 
   __device__ void write(int token_within, int row_within, float value) const {
     const int row = index * kPieceRows + row_within;
-    if (token_within < batch.count && row < target.out.width)
-      target.out.at(batch.first + token_within, head)[row] = value;
+    if (token_within < batch.count && row < target.out.width) {
+      target.out.at(batch.first + token_within + blockIdx.y * segment_tokens, head)[row] = value;
+    }
   }
 
+  // The columns are all of them, or one segment if the grid has a second dimension.
+  __device__ int first_column() const { return blockIdx.y * kSegmentColumns; }
+  __device__ int end_column(int columns) const {
+    return gridDim.y > 1 ? min(columns, first_column() + int{kSegmentColumns}) : columns;
+  }
+
+  int segment_tokens;
   Batch batch;
   int head;
   int index;
@@ -142,13 +151,13 @@ __global__ void __launch_bounds__(kPieceTiles* kWarp, 3)
   const Piece piece(batches, targets, pieces);
   if (piece.batch.count == 0) return;
   const int blocks = targets.columns / (Step::kBlockSteps * kStepColumns);
-  const int spans = x.padded_columns / kSpanColumns;
+  const int spans = piece.end_column(x.padded_columns) / kSpanColumns;
   const std::byte* tile = piece.tile(warp_index(), int64_t{blocks} * kBlockBytes);
 
   float totals[kTokenOctets][4] = {};
   float sums[kTokenOctets][4] = {};
 #pragma unroll 1
-  for (int span = 0; span < spans; ++span) {
+  for (int span = piece.first_column() / kSpanColumns; span < spans; ++span) {
     __syncthreads();
     shared.start_loading(x, piece, batches.heads, span);
     // Blocks beyond the row repeat its last, and meet zeros.
@@ -230,7 +239,7 @@ __global__ void __launch_bounds__(kFloatThreads, 2)
   float totals[4][4] = {};
   float sums[4][4] = {};
 #pragma unroll 1
-  for (int first = 0; first < columns; first += kFloatRun) {
+  for (int first = piece.first_column(); first < piece.end_column(columns); first += kFloatRun) {
     Stored loaded_weights[kLoads];
     float loaded_values[kLoads];
 #pragma unroll
@@ -268,17 +277,45 @@ __global__ void __launch_bounds__(kFloatThreads, 2)
   for (int i = 0; i < 16; ++i) piece.write(first_token + i / 4, first_row + i % 4, totals[i / 4][i % 4]);
 }
 
-}  // namespace
-
-void multiply_many_tokens(Queue& queue, const Activations& x, const Batches& batches, const Targets& targets) {
+void launch_pieces(Queue& queue, const Activations& x, const Batches& batches, const Targets& targets, int segments) {
   const int64_t pieces = piece_count<kPieceRows>(targets);
-  const dim3 blocks(pieces * batches.count);
+  const dim3 blocks(pieces * batches.count, segments);
   visit_block_type(targets.type, [&]<class Type>(Type) {
     launch(queue, multiply_quantised_piece<Type>, {blocks, kPieceTiles * kWarp}, x, batches, targets, pieces);
   });
   visit_float_type(targets.type, [&]<class Weights>(Weights) {
     launch(queue, multiply_float_piece<Weights>, {blocks, kFloatThreads}, x, batches, targets, pieces);
   });
+}
+
+}  // namespace
+
+void multiply_many_tokens(Queue& queue, const Activations& x, const Batches& batches, const Targets& targets) {
+  // Too few blocks for the card are split by segments, whose sums are then added in order.
+  const int64_t segments = ceil_div(targets.columns, kSegmentColumns);
+  const int64_t blocks = piece_count<kPieceRows>(targets) * batches.count;
+  int64_t results = 0;
+  for (int i = 0; i < targets.count; ++i)
+    results += int64_t{batches.tokens} * batches.heads * targets.parts[i].out.width;
+  if (!batches.counted() || segments == 1 || blocks >= 2 * queue.multiprocessors() ||
+      4 * segments * results > kSegmentSumsBytes) {
+    return launch_pieces(queue, x, batches, targets, 1);
+  }
+
+  const Scratch::Scope scope(queue.scratch());
+  Targets split = targets;
+  for (int i = 0; i < targets.count; ++i) {
+    split.parts[i].out = queue.scratch().view(segments * batches.tokens, batches.heads, targets.parts[i].out.width);
+  }
+  launch_pieces(queue, x, batches, split, segments);
+  for (int i = 0; i < targets.count; ++i) {
+    const View sums = split.parts[i].out, out = targets.parts[i].out;
+    for_each_value(queue, out.tokens, out.heads, out.width, [=] __device__(int64_t t, int64_t h, int64_t c) {
+      float total = 0;
+      for (; t < sums.tokens; t += out.tokens) total += sums.at(t, h)[c];
+      out.at(t - sums.tokens, h)[c] = total;
+    });
+  }
 }
 
 }  // namespace lockstep::gpu

@@ -6,6 +6,7 @@
 namespace lockstep::gpu {
 namespace {
 
+constexpr int kLeastThreads = 128;
 constexpr int kMostThreads = 512;
 
 struct BlockTerms {
@@ -73,15 +74,18 @@ struct FloatShare {
   static constexpr int kBlocks = 1;
   static constexpr bool kIsFloat = true;
 
-  Stored values[kFloatRun];
+  static constexpr int kBlockBytes = kFloatRun * kTileRows * sizeof(Stored);
+
+  const Stored* stored;
+  Stored values[kFloatRun];  // unless the run is the row's last, and short
 
   __device__ static int64_t tile_bytes(int columns) { return int64_t{columns} * kTileRows * sizeof(Stored); }
 
   __device__ void load(const std::byte* tile, int row, int first, int columns) {
-    const Stored* from = reinterpret_cast<const Stored*>(tile) + first * kFloatRun * kTileRows + row;
-    const int count = columns - first * kFloatRun;
+    stored = reinterpret_cast<const Stored*>(tile + first * kBlockBytes) + row;
+    if ((first + 1) * kFloatRun > columns) return;
 #pragma unroll
-    for (int c = 0; c < kFloatRun; ++c) values[c] = c < count ? __ldg(from + c * kTileRows) : 0;
+    for (int c = 0; c < kFloatRun; ++c) values[c] = __ldg(stored + c * kTileRows);
   }
 
   __device__ void multiply(const Activations& x, int token, int head, int, int row, int first, int columns,
@@ -89,8 +93,13 @@ struct FloatShare {
     const float* from = x.floats.at(token, head) + first * kFloatRun;
     const int count = columns - first * kFloatRun;
     float sum = 0;
+    if (count >= kFloatRun) {
 #pragma unroll
-    for (int c = 0; c < kFloatRun; ++c) sum = fmaf(Weights::widen(values[c]), c < count ? from[c] : 0, sum);
+      for (int c = 0; c < kFloatRun; ++c) sum = fmaf(Weights::widen(values[c]), from[c], sum);
+    } else {
+#pragma unroll 4
+      for (int c = 0; c < count; ++c) sum = fmaf(Weights::widen(stored[c * kTileRows]), from[c], sum);
+    }
     terms[first].rows[row] = sum;
     if (row == 0) terms[first].step = 1;
   }
@@ -118,6 +127,13 @@ __global__ void __launch_bounds__(kMostThreads)
   for (int first = group * Share::kBlocks; first < blocks; first += groups * Share::kBlocks) {
     Share share;
     share.load(weights, row, first, columns);
+    if constexpr (Share::kIsFloat) {
+      // A thread's narrow loads keep too few bytes on their way. Quantised types only lose by this.
+      const int next = (first + groups) * Share::kBlockBytes;
+      for (int byte = 128 * row; byte < Share::kBlockBytes; byte += 128 * kTileRows) {
+        if (next + byte < Share::tile_bytes(columns)) prefetch(weights + next + byte);
+      }
+    }
     if (first == group * Share::kBlocks) await_earlier_kernels();
     share.multiply(x, batch.first, head, batches.heads, row, first, columns, terms);
   }
@@ -149,10 +165,10 @@ template <class Share>
 void launch_tiles(Queue& queue, const Activations& x, const Batches& batches, const Targets& targets) {
   const int64_t tiles = batches.count * piece_count<kTileRows>(targets);
   const int64_t shares = ceil_div(targets.columns, Share::kBlocks * Share::kBlockColumns);
-  static const int64_t tuning = getenv("TUNE") ? atoi(getenv("TUNE")) : 512;
-  // Threads loop over shares once there are enough of them to fill the card.
-  const int64_t wanted =
-      std::clamp<int64_t>(tuning * queue.multiprocessors() / tiles / kTileRows, 4, kMostThreads / kTileRows);
+  // As many threads as let all tiles run at once: on an H100, a short second wave cost up to 15% of the rate.
+  const int64_t room = queue.resident_threads(reinterpret_cast<const void*>(multiply_tile<Share>)) /
+                       ceil_div(tiles, queue.multiprocessors()) / kWarp * kWarp;
+  const int64_t wanted = std::clamp<int64_t>(room, kLeastThreads, kMostThreads) / kTileRows;
   const int64_t groups = ceil_div(shares, ceil_div(shares, wanted));
   launch(queue, multiply_tile<Share>,
          {dim3(tiles), round_up(groups * kTileRows, kWarp), terms_bytes(targets.type, targets.columns)}, x, batches,

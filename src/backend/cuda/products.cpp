@@ -33,7 +33,7 @@ void multiply(Queue& queue, View x, std::span<const Product> products) {
                             products[i].out.token_range(first, tokens)};
       }
       // Many tokens share the reading of weights, but leave most of the card idle unless there are many results.
-      constexpr int64_t kFewResults = 32768;
+      constexpr int64_t kFewResults = 16384;
       const bool singly = (tokens <= 2 || tokens * rows <= kFewResults) && fits_single_tokens(type, x.width);
       const int size = singly ? 1 : kManyTokens;
       multiply(queue, {x.token_range(first, tokens), tokens},

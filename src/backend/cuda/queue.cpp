@@ -47,6 +47,15 @@ Queue& Queue::select() {
   return *this;
 }
 
+int Queue::resident_threads(const void* kernel) {
+  constexpr int kBlockThreads = 128;
+  int& blocks = resident_blocks_[kernel];
+  if (blocks == 0) {
+    check(cudaOccupancyMaxActiveBlocksPerMultiprocessor(&blocks, kernel, kBlockThreads, 0), "loading a kernel");
+  }
+  return blocks * kBlockThreads;
+}
+
 Buffer Queue::allocate(int64_t bytes) {
   void* memory = nullptr;
   const cudaError_t status = cudaMallocFromPoolAsync(&memory, std::max<int64_t>(bytes, 1), pool_.get(), stream());

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <span>
+#include <unordered_map>
 #include <utility>
 #include <vector>
 
@@ -34,6 +35,9 @@ class Queue {
   int multiprocessors() const { return multiprocessors_; }
   int64_t most_shared_bytes() const { return most_shared_bytes_; }
   Scratch& scratch() { return scratch_; }
+
+  // How many threads of this kernel one multiprocessor has registers for.
+  int resident_threads(const void* kernel);
 
   Buffer allocate(int64_t bytes);
   void launch(const void* kernel, const LaunchShape& shape, void** arguments);
@@ -73,6 +77,7 @@ class Queue {
   std::array<StagingHalf, 2> halves_;
   int64_t staged_ = 0;                      // bytes of halves_[0]
   std::vector<const void*> large_kernels_;  // those allowed most_shared_bytes_
+  std::unordered_map<const void*, int> resident_blocks_;
   Scratch scratch_;
 };
 

@@ -7,17 +7,17 @@
 namespace lockstep::gpu {
 namespace {
 
-constexpr uint64_t kUnbounded = ~uint64_t{0};
-
-// The `place`-th largest of the keys, counting from 1.
+// The `place`-th largest of the keys, counting from 1. A NaN at index 0 has the largest key there is.
 __device__ uint64_t key_in_place(const uint64_t* keys, int count, int place) {
-  uint64_t bound = kUnbounded;
+  uint64_t bound = ~uint64_t{0};
+#pragma unroll 1
   for (int found = 0; found < place; ++found) {
     uint64_t best = 0;
-    for (int i = lane_index(); i < count; i += kWarp) best = keys[i] < bound ? max(best, keys[i]) : best;
-    bound = warp_max(best);
+#pragma unroll 2
+    for (int i = lane_index(); i < count; i += kWarp) best = keys[i] <= bound ? max(best, keys[i]) : best;
+    bound = warp_max(best) - 1;
   }
-  return bound;
+  return bound + 1;
 }
 
 __device__ void gate_logits(const float* logits, int experts, Gating gating, float* scores) {

@@ -14,34 +14,39 @@
 
 namespace lockstep::gpu {
 
-// Byte i of the result is the byte of (high, low) that nibble i of `selector` names. The nibbles must be below 8.
+// Byte i of the result is the byte of (high, low) that nibble i of `selector` names. A nibble from 8 on gives that
+// byte's top bit in all eight places.
 LOCKSTEP_HOST_DEVICE inline uint32_t pick_bytes(uint32_t low, uint32_t high, uint32_t selector) {
 #ifdef __CUDA_ARCH__
   uint32_t picked;
   asm("prmt.b32 %0, %1, %2, %3;" : "=r"(picked) : "r"(low), "r"(high), "r"(selector));
 #else
   uint32_t picked = 0;
-  for (int i = 0; i < 4; ++i) picked |= ((uint64_t{high} << 32 | low) >> (selector >> 4 * i & 7) * 8 & 255) << 8 * i;
+  for (int i = 0; i < 4; ++i) {
+    const uint32_t nibble = selector >> 4 * i & 15;
+    const uint32_t byte = (uint64_t{high} << 32 | low) >> nibble % 8 * 8 & 255;
+    picked |= (nibble < 8 ? byte : byte / 128 * 255) << 8 * i;
+  }
 #endif
   return picked;
 }
 
-// sum + Σ weights[i] · activations[i] over four bytes. Activations are signed.
-template <bool kSignedWeights>
-LOCKSTEP_HOST_DEVICE int32_t add_quad_dot(int32_t sum, uint32_t weights, uint32_t activations) {
+// sum + Σ weights[i] · activations[i] over four bytes. Weights are unsigned, and activations signed.
+LOCKSTEP_HOST_DEVICE inline int32_t add_quad_dot(int32_t sum, uint32_t weights, uint32_t activations) {
 #ifdef __CUDA_ARCH__
-  if constexpr (kSignedWeights) {
-    asm("dp4a.s32.s32 %0, %1, %2, %0;" : "+r"(sum) : "r"(weights), "r"(activations));
-  } else {
-    asm("dp4a.u32.s32 %0, %1, %2, %0;" : "+r"(sum) : "r"(weights), "r"(activations));
-  }
+  asm("dp4a.u32.s32 %0, %1, %2, %0;" : "+r"(sum) : "r"(weights), "r"(activations));
 #else
   for (int shift = 0; shift < 32; shift += 8) {
-    const auto weight = static_cast<uint8_t>(weights >> shift);
-    sum += (kSignedWeights ? static_cast<int8_t>(weight) : weight) * static_cast<int8_t>(activations >> shift);
+    sum += static_cast<uint8_t>(weights >> shift) * static_cast<int8_t>(activations >> shift);
   }
 #endif
   return sum;
+}
+
+// A codebook is looked up four neighbouring nibbles at a time, and those are columns 0, 4, 1, 5 and then 2, 6, 3, 7 of
+// a word. Activations are stored in the same order.
+LOCKSTEP_HOST_DEVICE constexpr int activation_place(bool has_codebook, int column) {
+  return has_codebook ? column / 8 * 8 + column % 4 * 2 + column / 4 % 2 : column;
 }
 
 // word_at(w) gives word w of the row.
@@ -49,23 +54,17 @@ template <class Type, class WordAt>
 struct RowBlock {
   const WordAt& word_at;
 
-  // Quad `index` as unsigned codes, or as signed levels if the type has a codebook.
-  LOCKSTEP_HOST_DEVICE uint32_t quad(int index) const {
-    constexpr BlockFormat kFormat = Type::kFormat;
-    constexpr PackedBlock kPacked = packed_block(kFormat);
-    if constexpr (kFormat.codebook == Codebook::None) {
-      return kPacked.codes.read(index, word_at);
-    } else {
-      static_assert(kFormat.code_bits == 4);
-      const uint32_t word = word_at(index / 2);
-      return pick_bytes(look_up(word), look_up(word >> 16), index % 2 == 0 ? 0x6420 : 0x7531);
-    }
-  }
-
+  // The levels that meet the activations' quad `index`.
   LOCKSTEP_HOST_DEVICE uint32_t signed_levels(int index) const {
     constexpr int kOffset = Type::kFormat.code_offset;
-    // Raised by 128, a level needs no borrow from the next byte.
-    return kOffset == 0 ? quad(index) : (quad(index) + (128 - kOffset) * 0x01010101u) ^ 0x80808080u;
+    if constexpr (kHasCodebook) {
+      const uint32_t within = nibbles(index) & 0x7777;
+      return pick_bytes(pick_bytes(kLevels<0, 1>, kLevels<4, 1>, within),
+                        pick_bytes(kLevels<8, 1>, kLevels<12, 1>, within), 0x3210 | (nibbles(index) & 0x8888) >> 1);
+    } else {
+      // Raised by 128, a level needs no borrow from the next byte.
+      return kOffset == 0 ? codes(index) : (codes(index) + (128 - kOffset) * 0x01010101u) ^ 0x80808080u;
+    }
   }
 
   LOCKSTEP_HOST_DEVICE int32_t group_scale(int group) const {
@@ -87,18 +86,22 @@ struct RowBlock {
     int32_t minimum_dot = 0;
     LOCKSTEP_UNROLL
     for (int group = 0; group < kGroups; ++group) {
-      int32_t group_dot = -kFormat.code_offset * sums[group];
-      LOCKSTEP_UNROLL
-      for (int q = group * kQuads; q < (group + 1) * kQuads; ++q) {
-        group_dot = add_quad_dot < kFormat.codebook != Codebook::None > (group_dot, quad(q), activations[q]);
-      }
-      dot += group_scale(group) * group_dot;
+      dot += group_scale(group) * group_dot(group * kQuads, activations, sums[group]);
       if constexpr (kFormat.has_minimum) minimum_dot += group_minimum(group) * sums[group];
     }
     return kFormat.has_minimum ? add_block(0, 1, scale, dot, minimum, minimum_dot) : add_block(0, 1, scale, dot);
   }
 
  private:
+  static constexpr bool kHasCodebook = Type::kFormat.codebook != Codebook::None;
+
+  template <int kFirst, int kSign>
+  static constexpr uint32_t kLevels = [] {
+    uint32_t levels = 0;
+    for (int i = 0; i < 4; ++i) levels |= (kSign * Type::kFormat.level(kFirst + i) & 255u) << 8 * i;
+    return levels;
+  }();
+
   LOCKSTEP_HOST_DEVICE int32_t group_field(int index) const {
     constexpr PackedBlock kPacked = packed_block(Type::kFormat);
     if constexpr (kPacked.group_fields.count == 0) {
@@ -108,18 +111,35 @@ struct RowBlock {
     }
   }
 
-  template <int kFirst>
-  static constexpr uint32_t kLevels = [] {
-    uint32_t levels = 0;
-    for (int i = 0; i < 4; ++i) levels |= (Type::kFormat.level(kFirst + i) & 255u) << 8 * i;
-    return levels;
-  }();
+  LOCKSTEP_HOST_DEVICE uint32_t codes(int index) const {
+    constexpr PackedBlock kPacked = packed_block(Type::kFormat);
+    return kPacked.codes.read(index, word_at);
+  }
+  LOCKSTEP_HOST_DEVICE uint32_t nibbles(int index, uint32_t flipped = 0) const {
+    return (word_at(index / 2) ^ flipped) >> index % 2 * 16;
+  }
 
-  // The levels of the four lowest nibbles.
-  LOCKSTEP_HOST_DEVICE static uint32_t look_up(uint32_t nibbles) {
-    const uint32_t within = nibbles & 0x7777;
-    return pick_bytes(pick_bytes(kLevels<0>, kLevels<4>, within), pick_bytes(kLevels<8>, kLevels<12>, within),
-                      0x3210 | (nibbles & 0x8888) >> 1);
+  LOCKSTEP_HOST_DEVICE int32_t group_dot(int first_quad, const uint32_t* activations, int32_t sum) const {
+    constexpr BlockFormat kFormat = Type::kFormat;
+    constexpr int kQuads = kFormat.group_columns / 4;
+    if constexpr (kHasCodebook) {
+      // Each half of a codebook has one sign. Looking up its magnitudes gives zero for the other half's codes.
+      constexpr int kLowSign = kFormat.level(7) < 0 ? -1 : 1;
+      int32_t low = 0;
+      int32_t high = 0;
+      LOCKSTEP_UNROLL
+      for (int q = first_quad; q < first_quad + kQuads; ++q) {
+        low = add_quad_dot(low, pick_bytes(kLevels<0, kLowSign>, kLevels<4, kLowSign>, nibbles(q)), activations[q]);
+        high = add_quad_dot(high, pick_bytes(kLevels<8, -kLowSign>, kLevels<12, -kLowSign>, nibbles(q, 0x88888888u)),
+                            activations[q]);
+      }
+      return kLowSign * (low - high);
+    } else {
+      int32_t dot = -kFormat.code_offset * sum;
+      LOCKSTEP_UNROLL
+      for (int q = first_quad; q < first_quad + kQuads; ++q) dot = add_quad_dot(dot, codes(q), activations[q]);
+      return dot;
+    }
   }
 };
 

@@ -33,6 +33,8 @@ inline Slice product_tokens(TensorType type, const View& x) {
   return {x.heads * activation_bytes(type, x.width), 64 << 20};
 }
 
+constexpr int64_t kSegmentSumsBytes = 32 << 20;  // of a product that is split by segments
+
 // A row is one token in one expert. `kept_bytes` are what the caller holds for each.
 inline Slice expert_rows(const ExpertLayout& layout, int64_t kept_bytes) {
   constexpr int64_t kListBytes = 24;
