@@ -116,9 +116,9 @@ struct RandomExperts {
 };
 
 TEST_P(ProductsOnCard, MixExpertsAsTheReferenceDoesWhereverTheyLie) {
-  const RandomExperts experts(random, GetParam(), whole_blocks(1100), whole_blocks(90));
+  const RandomExperts experts(random, GetParam(), whole_blocks(1100), whole_blocks(1050));
   const std::vector<float> many = experts.mix(*card, 170);
-  const std::vector<float> expected = experts.mix(*reference, 20);
+  const std::vector<float> expected = experts.mix(*reference, 4);
   expect_as_reference(std::span(many).first(expected.size()), expected);
   for (const int64_t tokens : {1, 2, 9, 170}) {
     const std::vector<float> some = experts.mix(*card, tokens);

@@ -47,12 +47,16 @@ class Arrays {
 
   // Stores the rows of `x`, and returns their pages.
   std::byte* const* cache(View x, TensorType type) {
+    constexpr int64_t kChunk = 512;
     const int64_t page_bytes = kPageRows * cached_row_bytes(type, x.width);
     std::vector<std::byte*>& pages = page_lists_.emplace_back(ceil_div(x.tokens, kPageRows));
     for (std::byte*& page : pages) page = buffers_.emplace_back(device_.allocate(page_bytes)).get();
     std::vector<RowRange> ranges(x.tokens);
     for (int64_t t = 0; t < x.tokens; ++t) ranges[t] = {pages.data(), t, 1};
-    device_.store(x, {type, x.width, ranges});
+    for (int64_t first = 0; first < x.tokens; first += kChunk) {
+      const int64_t count = std::min(kChunk, x.tokens - first);
+      device_.store(x.token_range(first, count), CachedRows{type, x.width, ranges}.token_range(first, count));
+    }
     return pages.data();
   }
 

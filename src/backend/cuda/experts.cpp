@@ -1,5 +1,7 @@
 #include "backend/cuda/experts.h"
 
+#include "backend/cuda/kernels.h"
+
 namespace lockstep::gpu {
 namespace {
 
@@ -10,7 +12,7 @@ bool takes_single_tokens(const ExpertLayout& layout) {
 
 // A batch's expert lies at weights + group * group_bytes.
 void compute_rows(Queue& queue, const ExpertLayout& layout, const std::byte* weights, int64_t group_bytes,
-                  const InputRows& rows, const Batches& batches, View out) {
+                  const InputRows& rows, Batches batches, View out) {
   const Scratch::Scope scope(queue.scratch());
   const auto target = [&](ExpertLayout::Part part, View to) { return Target{weights + part.offset, group_bytes, to}; };
   const Target gate = target(layout.gate, queue.scratch().view(rows.tokens, 1, layout.hidden));
@@ -22,7 +24,9 @@ void compute_rows(Queue& queue, const ExpertLayout& layout, const std::byte* wei
     multiply(queue, rows, batches, {layout.gate.type, width, 1, {gate}});
     multiply(queue, rows, batches, {layout.up.type, width, 1, {up}});
   }
-  multiply(queue, {.x = gate.out, .tokens = rows.tokens, .up = up.out, .limit = layout.limit}, batches,
+  swiglu(queue, gate.out, up.out, layout.limit);
+  batches.settled = true;
+  multiply(queue, {gate.out, rows.tokens}, batches,
            {layout.down.type, static_cast<int>(layout.hidden), 1, {target(layout.down, out)}});
 }
 

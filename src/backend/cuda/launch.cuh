@@ -54,14 +54,14 @@ __device__ inline int warp_index() { return threadIdx.x / kWarp; }
 
 // Over each `lanes` neighbouring lanes, all of which get the same bits.
 template <class T>
-__device__ T warp_sum(T value, int lanes = kWarp) {
-  for (int step = lanes / 2; step > 0; step /= 2) value += __shfl_xor_sync(kAllLanes, value, step);
+__device__ T warp_sum(T value, int lanes = kWarp, uint32_t present = kAllLanes) {
+  for (int step = lanes / 2; step > 0; step /= 2) value += __shfl_xor_sync(present, value, step);
   return value;
 }
 
 template <class T>
-__device__ T warp_max(T value, int lanes = kWarp) {
-  for (int step = lanes / 2; step > 0; step /= 2) value = max(value, __shfl_xor_sync(kAllLanes, value, step));
+__device__ T warp_max(T value, int lanes = kWarp, uint32_t present = kAllLanes) {
+  for (int step = lanes / 2; step > 0; step /= 2) value = max(value, __shfl_xor_sync(present, value, step));
   return value;
 }
 

@@ -76,9 +76,9 @@ struct BlockScales {
     constexpr BlockFormat kFormat = Type::kFormat;
     constexpr PackedBlock kPacked = packed_block(kFormat);
     using Scale = std::conditional_t<kFormat.scale_is_exponent, uint8_t, uint16_t>;
-    scale_bits = __ldg(reinterpret_cast<const Scale*>(block + kPacked.scales_offset) + row);
+    scale_bits = __ldca(reinterpret_cast<const Scale*>(block + kPacked.scales_offset) + row);
     if constexpr (kFormat.has_minimum) {
-      minimum_bits = __ldg(reinterpret_cast<const uint16_t*>(block + kPacked.minimums_offset) + row);
+      minimum_bits = __ldca(reinterpret_cast<const uint16_t*>(block + kPacked.minimums_offset) + row);
     }
   }
   __device__ float scale() const {

@@ -120,22 +120,24 @@ struct SharedSpan {
   uint4 codes[kManyTokens][kLineUnits + 1];  // the odd stride puts eight lines in different banks
   float steps[kSpanBlocks][kManyTokens];
 
+  // Lines beyond the batch keep what they held, which reaches only results that are dropped.
   __device__ void start_loading(const Activations& x, const Piece& piece, int heads, int span) {
-    const int tokens = round_up(piece.batch.count, 8);
-    const auto first_column = [&](int token) {
-      return (int64_t{piece.token(token)} * heads + piece.head) * x.padded_columns + span * kSpanColumns;
+    const int row_spans = x.padded_columns / kSpanColumns;
+    const int64_t first_span = (int64_t{piece.batch.first} * heads + piece.head) * row_spans + span;
+    const auto copy_lines = [&]<class Unit>(const Unit* all, int units, const auto& place) {
+      const int lines_at_once = kPieceTiles * kWarp / units;
+      const int64_t token_units = int64_t{heads} * row_spans * units;
+      int token = threadIdx.x / units;
+      const Unit* from = all + first_span * units + token * token_units + threadIdx.x % units;
+#pragma unroll 1
+      for (; token < piece.batch.count; token += lines_at_once, from += lines_at_once * token_units) {
+        start_copy(from, place(token, threadIdx.x % units));
+      }
     };
-    for (int token = threadIdx.x / kLineUnits; token < tokens; token += kPieceTiles * kWarp / kLineUnits) {
-      const int unit = threadIdx.x % kLineUnits;
-      start_copy(reinterpret_cast<const uint4*>(x.codes + first_column(token)) + unit, &codes[token][unit]);
-    }
-    for (int token = threadIdx.x / kSpanBlocks; token < tokens; token += kPieceTiles * kWarp / kSpanBlocks) {
-      const int block = threadIdx.x % kSpanBlocks;
-      start_copy(x.steps + (first_column(token) >> 8) * kSpanBlocks + block, &steps[block][token]);
-    }
+    copy_lines(reinterpret_cast<const uint4*>(x.codes), kLineUnits, [&](int token, int i) { return &codes[token][i]; });
+    copy_lines(x.steps, kSpanBlocks, [&](int token, int i) { return &steps[i][token]; });
   }
 };
-static_assert(kSpanColumns == 1 << 8);
 
 // A warp for each tile.
 template <class Type>
@@ -290,7 +292,10 @@ void launch_pieces(Queue& queue, const Activations& x, const Batches& batches, c
 
 }  // namespace
 
-void multiply_many_tokens(Queue& queue, const Activations& x, const Batches& batches, const Targets& targets) {
+void multiply_many_tokens(Queue& queue, const InputRows& rows, const Batches& batches, const Targets& targets) {
+  const Scratch::Scope scope(queue.scratch());
+  const Activations x = prepare_activations(queue, targets.type, rows);
+
   // Too few blocks for the card are split by segments, whose sums are then added in order.
   const int64_t segments = ceil_div(targets.columns, kSegmentColumns);
   const int64_t blocks = piece_count<kPieceRows>(targets) * batches.count;
@@ -302,7 +307,6 @@ void multiply_many_tokens(Queue& queue, const Activations& x, const Batches& bat
     return launch_pieces(queue, x, batches, targets, 1);
   }
 
-  const Scratch::Scope scope(queue.scratch());
   Targets split = targets;
   for (int i = 0; i < targets.count; ++i) {
     split.parts[i].out = queue.scratch().view(segments * batches.tokens, batches.heads, targets.parts[i].out.width);

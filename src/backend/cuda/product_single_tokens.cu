@@ -2,6 +2,7 @@
 // any order. Only then are the terms summed, from shared memory, in the order of backend/arithmetic.h.
 
 #include "backend/cuda/product_blocks.cuh"
+#include "backend/cuda/quantising.cuh"
 
 namespace lockstep::gpu {
 namespace {
@@ -13,6 +14,20 @@ struct BlockTerms {
   float rows[kTileRows];
   float step;
 };
+
+// The activations that a group of threads is about to multiply. They are requested together with the weights and
+// passed on through this, since a load that is issued later queues behind other threads' weights.
+union alignas(16) GroupSpan {
+  struct {
+    int8_t codes[kSpanColumns];
+    int32_t sums[kSpanColumns / 16];
+    float steps[kSpanColumns / 32];
+  } quantised;
+  float floats[kFloatRun];
+};
+
+__device__ GroupSpan& group_span() { return dynamic_shared<GroupSpan>()[threadIdx.x / kTileRows]; }
+__device__ uint32_t group_lanes() { return 0xFFFFu << (lane_index() & kTileRows); }
 
 template <int kCount, class T>
 __device__ void load_vector(const void* from, T (&to)[kCount]) {
@@ -32,7 +47,8 @@ struct QuantisedShare {
   static constexpr int kWords = packed_block(Type::kFormat).group_fields.end_word();
   static constexpr int kGroups = Type::kFormat.groups();
   static constexpr int kBlocks = kBlockColumns == kSpanColumns ? 1 : kWords > 5 ? 4 : 8;
-  static constexpr bool kIsFloat = false;
+  // Left alone, the compiler takes more, and fewer threads have weights on their way.
+  static constexpr int kRegisters = round_up(kBlocks * (kWords + 1 + Type::kFormat.has_minimum) + 40, 8);
 
   uint32_t words[kBlocks][kWords];
   BlockScales<Type> scales[kBlocks];
@@ -50,20 +66,30 @@ struct QuantisedShare {
     }
   }
 
-  __device__ void multiply(const Activations& x, int token, int head, int heads, int row, int first, int columns,
-                           BlockTerms* terms) const {
-    const int64_t start = (int64_t{token} * heads + head) * (x.padded_columns / kBlockColumns) + first;
+  // Quantising again for every tile costs less than a launch of its own.
+  __device__ void multiply(const float* x, int row, int first, int columns, BlockTerms* terms) const {
+    constexpr BlockFormat kFormat = Type::kFormat;
+    auto& from = group_span().quantised;
+    float values[kSpanColumns / kTileRows];
+    const int column = row * std::size(values);
+    load_columns(x, first * kBlockColumns + column, columns, values);
+    __syncwarp(group_lanes());
+    const int32_t sum = quantise_columns(values, kFormat, group_lanes(), from.codes, from.steps, column);
+    const int32_t group_sum = warp_sum(sum, kFormat.group_columns / std::size(values), group_lanes());
+    if (column % kFormat.group_columns == 0) from.sums[column / kFormat.group_columns] = group_sum;
+    __syncwarp(group_lanes());
+
     int32_t sums[kBlocks * kGroups];
-    load_vector(x.sums + start * kGroups, sums);
+    load_vector(from.sums, sums);
 #pragma unroll
     for (int b = 0; b < kBlocks; ++b) {
       uint32_t codes[kBlockColumns / 4];
-      load_vector(x.codes + (start + b) * kBlockColumns, codes);
+      load_vector(from.codes + b * kBlockColumns, codes);
       const auto word_at = [&](int w) { return words[b][w]; };
       terms[first + b].rows[row] =
           row_block<Type>(word_at).term(scales[b].scale(), scales[b].minimum(), codes, sums + b * kGroups);
     }
-    if (row < kBlocks) terms[first + row].step = x.steps[start + row];
+    if (row < kBlocks) terms[first + row].step = from.steps[row];
   }
 };
 
@@ -72,9 +98,8 @@ struct FloatShare {
   using Stored = typename Weights::Stored;
   static constexpr int kBlockColumns = kFloatRun;
   static constexpr int kBlocks = 1;
-  static constexpr bool kIsFloat = true;
-
   static constexpr int kBlockBytes = kFloatRun * kTileRows * sizeof(Stored);
+  static constexpr int kRegisters = 96;
 
   const Stored* stored;
   Stored values[kFloatRun];  // unless the run is the row's last, and short
@@ -85,13 +110,19 @@ struct FloatShare {
     stored = reinterpret_cast<const Stored*>(tile + first * kBlockBytes) + row;
     if ((first + 1) * kFloatRun > columns) return;
 #pragma unroll
-    for (int c = 0; c < kFloatRun; ++c) values[c] = __ldg(stored + c * kTileRows);
+    for (int c = 0; c < kFloatRun; ++c) values[c] = __ldca(stored + c * kTileRows);
   }
 
-  __device__ void multiply(const Activations& x, int token, int head, int, int row, int first, int columns,
-                           BlockTerms* terms) const {
-    const float* from = x.floats.at(token, head) + first * kFloatRun;
+  __device__ void multiply(const float* x, int row, int first, int columns, BlockTerms* terms) const {
+    const float* given = x + first * kFloatRun;
     const int count = columns - first * kFloatRun;
+    float loaded[kFloatRun / kTileRows];
+    for (int i = 0; i < kFloatRun / kTileRows; ++i) loaded[i] = given[min(i * kTileRows + row, count - 1)];
+    float* from = group_span().floats;
+    __syncwarp(group_lanes());
+    for (int i = 0; i < kFloatRun / kTileRows; ++i) from[i * kTileRows + row] = loaded[i];
+    __syncwarp(group_lanes());
+
     float sum = 0;
     if (count >= kFloatRun) {
 #pragma unroll
@@ -107,12 +138,11 @@ struct FloatShare {
 
 // A group is 16 threads, one for each row. Blocks go through the batches first, so that they find weights in L2.
 template <class Share>
-__global__ void __launch_bounds__(kMostThreads)
-    multiply_tile(const __grid_constant__ Activations x, const __grid_constant__ Batches batches,
+__global__ void __maxnreg__(Share::kRegisters)
+    multiply_tile(const __grid_constant__ InputRows rows, const __grid_constant__ Batches batches,
                   const __grid_constant__ Targets targets) {
   constexpr int kSegmentBlocks = kSegmentColumns / Share::kBlockColumns;
-  // The kernel just before wrote activations, unless these are floats.
-  if (Share::kIsFloat && !batches.counted()) await_earlier_kernels();
+  if (!batches.counted() && !batches.settled) await_earlier_kernels();
   const uint32_t batch_count = batches.count;
   const Batch batch = find_batch(batches, blockIdx.x % batch_count);
   int tile = blockIdx.x / batch_count;
@@ -122,20 +152,14 @@ __global__ void __launch_bounds__(kMostThreads)
   const int blocks = (columns + Share::kBlockColumns - 1) / Share::kBlockColumns;
   const int row = threadIdx.x % kTileRows, group = threadIdx.x / kTileRows, groups = blockDim.x / kTileRows;
   const int head = batches.head(batch);
-  BlockTerms* terms = dynamic_shared<BlockTerms>();
+  const float* x = rows.x.at(source_token(rows, batch.first), head);
+  auto* terms = reinterpret_cast<BlockTerms*>(dynamic_shared<GroupSpan>() + groups);
 
   for (int first = group * Share::kBlocks; first < blocks; first += groups * Share::kBlocks) {
     Share share;
     share.load(weights, row, first, columns);
-    if constexpr (Share::kIsFloat) {
-      // A thread's narrow loads keep too few bytes on their way. Quantised types only lose by this.
-      const int next = (first + groups) * Share::kBlockBytes;
-      for (int byte = 128 * row; byte < Share::kBlockBytes; byte += 128 * kTileRows) {
-        if (next + byte < Share::tile_bytes(columns)) prefetch(weights + next + byte);
-      }
-    }
     if (first == group * Share::kBlocks) await_earlier_kernels();
-    share.multiply(x, batch.first, head, batches.heads, row, first, columns, terms);
+    share.multiply(x, row, first, columns, terms);
   }
   __syncthreads();
 
@@ -156,13 +180,13 @@ __global__ void __launch_bounds__(kMostThreads)
   target.out.at(batch.first, head)[tile * kTileRows + row] = total;
 }
 
-int64_t terms_bytes(TensorType type, int64_t columns) {
+int64_t tile_shared_bytes(TensorType type, int64_t columns, int64_t threads) {
   const int64_t block_columns = is_float_type(type) ? kFloatRun : type_info(type).block_values;
-  return round_up(columns, kSpanColumns) / block_columns * sizeof(BlockTerms);
+  return threads / kTileRows * sizeof(GroupSpan) + round_up(columns, kSpanColumns) / block_columns * sizeof(BlockTerms);
 }
 
 template <class Share>
-void launch_tiles(Queue& queue, const Activations& x, const Batches& batches, const Targets& targets) {
+void launch_tiles(Queue& queue, const InputRows& rows, const Batches& batches, const Targets& targets) {
   const int64_t tiles = batches.count * piece_count<kTileRows>(targets);
   const int64_t shares = ceil_div(targets.columns, Share::kBlocks * Share::kBlockColumns);
   // As many threads as let all tiles run at once: on an H100, a short second wave cost up to 15% of the rate.
@@ -170,20 +194,23 @@ void launch_tiles(Queue& queue, const Activations& x, const Batches& batches, co
                        ceil_div(tiles, queue.multiprocessors()) / kWarp * kWarp;
   const int64_t wanted = std::clamp<int64_t>(room, kLeastThreads, kMostThreads) / kTileRows;
   const int64_t groups = ceil_div(shares, ceil_div(shares, wanted));
-  launch(queue, multiply_tile<Share>,
-         {dim3(tiles), round_up(groups * kTileRows, kWarp), terms_bytes(targets.type, targets.columns)}, x, batches,
-         targets);
+  const int64_t threads = round_up(groups * kTileRows, kWarp);
+  launch(queue, multiply_tile<Share>, {dim3(tiles), threads, tile_shared_bytes(targets.type, targets.columns, threads)},
+         rows, batches, targets);
 }
 
 }  // namespace
 
-bool fits_single_tokens(TensorType type, int64_t columns) { return terms_bytes(type, columns) <= 64 << 10; }
+bool fits_single_tokens(TensorType type, int64_t columns) {
+  constexpr int64_t kSharedBytes = 64 << 10;  // of sm_75
+  return tile_shared_bytes(type, columns, kMostThreads) <= kSharedBytes;
+}
 
-void multiply_single_tokens(Queue& queue, const Activations& x, const Batches& batches, const Targets& targets) {
+void multiply_single_tokens(Queue& queue, const InputRows& rows, const Batches& batches, const Targets& targets) {
   visit_block_type(targets.type,
-                   [&]<class Type>(Type) { launch_tiles<QuantisedShare<Type>>(queue, x, batches, targets); });
+                   [&]<class Type>(Type) { launch_tiles<QuantisedShare<Type>>(queue, rows, batches, targets); });
   visit_float_type(targets.type,
-                   [&]<class Weights>(Weights) { launch_tiles<FloatShare<Weights>>(queue, x, batches, targets); });
+                   [&]<class Weights>(Weights) { launch_tiles<FloatShare<Weights>>(queue, rows, batches, targets); });
 }
 
 }  // namespace lockstep::gpu

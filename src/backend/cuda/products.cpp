@@ -8,9 +8,7 @@
 namespace lockstep::gpu {
 
 void multiply(Queue& queue, const InputRows& rows, const Batches& batches, const Targets& targets) {
-  const Scratch::Scope scope(queue.scratch());
-  const Activations x = prepare_activations(queue, targets.type, rows);
-  (batches.size == 1 ? multiply_single_tokens : multiply_many_tokens)(queue, x, batches, targets);
+  (batches.size == 1 ? multiply_single_tokens : multiply_many_tokens)(queue, rows, batches, targets);
 }
 
 void multiply(Queue& queue, View x, std::span<const Product> products) {

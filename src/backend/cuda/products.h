@@ -14,18 +14,14 @@ struct InputRows {
   // Token t is x's sources[t] if there is such a list, and otherwise x's t / repeats.
   const int32_t* sources = nullptr;
   int repeats = 1;
-  // If given, a value is swiglu_value(x, up, limit).
-  View up{};
-  float limit = 0;
 };
 
-// The same rows as one type of matrix takes them.
+// The same rows as one type of matrix takes many of them.
 struct Activations {
   View floats{};
-  // Row token * heads + head, padded with zeros.
+  // In the order of [tokens, heads], padded with zeros.
   int8_t* codes = nullptr;
-  float* steps = nullptr;   // one for each block
-  int32_t* sums = nullptr;  // of the codes, one for each group
+  float* steps = nullptr;  // one for each block
   int padded_columns = 0;
 };
 
@@ -49,6 +45,7 @@ struct Batches {
   IndexView chosen{};
   int tokens = 0;
   int heads = 1;
+  bool settled = false;  // the kernel before the product does not write them, so it need not be waited for
 
   LOCKSTEP_HOST_DEVICE bool counted() const { return list == nullptr && chosen.data == nullptr; }
   LOCKSTEP_HOST_DEVICE int head(const Batch& batch) const { return counted() ? static_cast<int>(batch.group) : 0; }
@@ -72,8 +69,8 @@ struct Targets {
 
 // Whether batches may have one token. Either size gives the same bits.
 bool fits_single_tokens(TensorType type, int64_t columns);
-void multiply_single_tokens(Queue& queue, const Activations& x, const Batches& batches, const Targets& targets);
-void multiply_many_tokens(Queue& queue, const Activations& x, const Batches& batches, const Targets& targets);
+void multiply_single_tokens(Queue& queue, const InputRows& rows, const Batches& batches, const Targets& targets);
+void multiply_many_tokens(Queue& queue, const InputRows& rows, const Batches& batches, const Targets& targets);
 
 void multiply(Queue& queue, const InputRows& rows, const Batches& batches, const Targets& targets);
 void multiply(Queue& queue, View x, std::span<const Product> products);

@@ -17,10 +17,11 @@ __device__ inline void await_earlier_kernels() {
 
 __device__ inline void prefetch(const void* global) { asm volatile("prefetch.global.L2 [%0];" ::"l"(global)); }
 
-// For weights, which would only push activations out of L1. The load stays ahead of await_earlier_kernels().
+// For weights, which would only push activations out of L1. Declared read-only, the load would be moved down to its
+// use, behind the waits that it is meant to overlap.
 __device__ inline uint32_t load_once(const uint32_t* global) {
   uint32_t word;
-  asm volatile("ld.global.nc.L1::no_allocate.u32 %0, [%1];" : "=r"(word) : "l"(global));
+  asm volatile("ld.global.L1::no_allocate.u32 %0, [%1];" : "=r"(word) : "l"(global));
   return word;
 }
 

@@ -24,9 +24,9 @@ struct Slice {
 // Quantised activations are padded to whole spans.
 constexpr int kSpanColumns = 256;
 
-// Codes, steps and sums, or floats.
+// Codes and steps, or floats.
 inline int64_t activation_bytes(TensorType type, int64_t columns) {
-  return is_float_type(type) ? 4 * columns : round_up(columns, kSpanColumns) * (32 + 4 + 8) / 32;
+  return is_float_type(type) ? 4 * columns : round_up(columns, kSpanColumns) * (32 + 4) / 32;
 }
 
 inline Slice product_tokens(TensorType type, const View& x) {

@@ -1,0 +1,54 @@
+#pragma once
+
+// Step 1 of backend/arithmetic.h, by neighbouring lanes that share a span, with kCount columns for each.
+
+#include "backend/cuda/launch.cuh"
+#include "backend/cuda/products.h"
+#include "backend/cuda/row_block.h"
+
+namespace lockstep::gpu {
+
+__device__ inline int64_t source_token(const InputRows& rows, int token) {
+  return rows.sources != nullptr ? rows.sources[token] : token / rows.repeats;
+}
+
+// Zeros beyond the width, which is whole blocks.
+template <int kCount>
+__device__ void load_columns(const float* row, int first, int width, float (&values)[kCount]) {
+  if (first >= width) {
+    for (float& value : values) value = 0;
+  } else if (reinterpret_cast<uintptr_t>(row) % sizeof(float4) == 0) {
+    for (int i = 0; i < kCount; i += 4) {
+      const float4 four = *reinterpret_cast<const float4*>(row + first + i);
+      values[i] = four.x, values[i + 1] = four.y, values[i + 2] = four.z, values[i + 3] = four.w;
+    }
+  } else {
+    for (int i = 0; i < kCount; ++i) values[i] = row[first + i];
+  }
+}
+
+// Writes columns `first` and on of a row. `lanes` are those that share the span. Returns the sum of the codes.
+template <int kCount>
+__device__ int32_t quantise_columns(const float (&values)[kCount], const BlockFormat& format, uint32_t lanes,
+                                    int8_t* row_codes, float* row_steps, int first) {
+  uint32_t largest = 0;
+  for (const float value : values) largest = max(largest, magnitude_bits(value));
+  const ActivationScale scale = activation_scale(warp_max(largest, format.columns / kCount, lanes));
+
+  int32_t sum = 0;
+#pragma unroll
+  for (int octet = 0; octet < kCount; octet += 8) {
+    uint64_t codes = 0;
+#pragma unroll
+    for (int i = 0; i < 8; ++i) {
+      const auto code = static_cast<int8_t>(quantise_activation(values[octet + i], scale.inverse));
+      codes |= uint64_t{static_cast<uint8_t>(code)} << 8 * activation_place(format.codebook != Codebook::None, i);
+      sum += code;
+    }
+    *reinterpret_cast<uint64_t*>(row_codes + first + octet) = codes;
+  }
+  if (first % format.columns == 0) row_steps[first / format.columns] = scale.step;
+  return sum;
+}
+
+}  // namespace lockstep::gpu
