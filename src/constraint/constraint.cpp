@@ -12,19 +12,14 @@ constexpr std::string_view kReasoningEnd = "</think>";
 constexpr std::string_view kNoArgumentsSchema = R"({"additionalProperties": false})";
 constexpr size_t kMostToolSchemaBytes = 1 << 20;
 
-// Free reasoning, where the reply has any, and then `answer`. The reasoning may not hold `call_opening`, at which a
-// parser would take it to have ended.
-Rule reply_rule(TextRules& rules, const Tokenizer& tokenizer, ReplyStart start, Rule answer,
-                std::string_view call_opening = {}) {
+// Free reasoning, where the reply has any, then up to `line_feeds`, then `answer`.
+Rule reply_rule(TextRules& rules, const Tokenizer& tokenizer, ReplyStart start, int32_t line_feeds, Rule answer) {
   const bool can_reason = tokenizer.find(kReasoningBegin).has_value();
   if (start == ReplyStart::Content || (start == ReplyStart::Undecided && !can_reason)) return answer;
 
-  std::vector<std::string> stops{std::string(kReasoningEnd)};
-  if (const size_t tag = call_opening.find('<'), end = call_opening.find('>', tag); end != std::string_view::npos) {
-    stops.emplace_back(call_opening.substr(tag, end + 1 - tag));
-  }
-  const Rule gap = call_opening.starts_with('\n') ? Grammar::kEmpty : rules.repeat(rules.text("\n"), {0, 2});
-  const Rule reasoned = rules.sequence({rules.free_text(stops, rules.markup(kReasoningEnd), true), gap, answer});
+  const Rule end = rules.choice({rules.markup(kReasoningEnd), rules.text(kReasoningEnd)});
+  const Rule reasoned =
+      rules.sequence({rules.any_text({}), end, rules.repeat(rules.text("\n"), {0, line_feeds}), answer});
   if (start == ReplyStart::Reasoning) return reasoned;
   return rules.choice({answer, rules.sequence({rules.markup(kReasoningBegin), reasoned})});
 }
@@ -47,7 +42,7 @@ std::unique_ptr<TokenMask> json_mask(const MaskVocabulary& vocabulary, std::stri
   TextRules rules(tokenizer);
   // SentencePiece puts a space before a text.
   const Rule answer = rules.sequence({rules.optional(rules.text(" ")), SchemaRules(rules).value(schema)});
-  const Rule reply = reply_rule(rules, tokenizer, start, answer);
+  const Rule reply = reply_rule(rules, tokenizer, start, 2, answer);
   return grammar_mask(vocabulary.index(), std::move(rules), reply);
 }
 
@@ -71,7 +66,7 @@ std::unique_ptr<TokenMask> tool_call_mask(const MaskVocabulary& vocabulary, cons
   const Rule more =
       parallel ? rules.repeat(rules.sequence({rules.markup(syntax.between_calls), call}), {}) : Grammar::kEmpty;
   const Rule calls = rules.sequence({rules.markup(syntax.calls_begin), call, more, rules.markup(syntax.calls_end)});
-  const Rule reply = reply_rule(rules, tokenizer, start, calls, syntax.calls_begin + syntax.call_begin);
+  const Rule reply = reply_rule(rules, tokenizer, start, syntax.calls_begin.starts_with('\n') ? 0 : 2, calls);
   return grammar_mask(vocabulary.index(), std::move(rules), reply);
 }
 

@@ -22,8 +22,12 @@ struct CountRange {
   bool operator==(const CountRange&) const = default;
 };
 
-// Most tokens are plain text: whole characters, none of which ends a JSON string or begins markup. Where a grammar
-// takes any plain text, the mask allows those tokens without matching them.
+// What an output parser acts on wherever it stands. A grammar may spell these out, but free text cannot hold them.
+inline constexpr std::string_view kReservedTexts[] = {"</think>", "<｜tool▁", "｜DSML｜", "<tool_call>",
+                                                      "</tool_call>"};
+
+// Most tokens are plain text: whole characters, none of which ends a JSON string or begins a reserved text. Where a
+// grammar takes any plain text, the mask allows those tokens without matching them.
 constexpr bool is_plain_character(std::string_view character) {
   return static_cast<uint8_t>(character[0]) >= ' ' && character != "\"" && character != "\\" && character != "<" &&
          character != "｜";
@@ -39,7 +43,7 @@ class Grammar {
   struct Node {
     enum class Kind : uint8_t { Choice, Sequence, Repeat, Text, Bytes, Marker };
     Kind kind = Kind::Choice;
-    bool takes_plain_text = false;  // of any length, or for a Repeat one character each time round
+    bool takes_plain_text = false;  // of a Repeat: one character each time round
     Token marker = 0;
     CountRange count;
     std::vector<Rule> children;

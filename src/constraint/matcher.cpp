@@ -14,6 +14,24 @@ constexpr size_t kMostReadings = 1024;
 constexpr size_t kMostRememberedStates = 2048;
 constexpr size_t kMostRememberedFrames = 200'000;
 
+// The longest end of `text` that a reserved text begins with, as a view of that one.
+std::string_view reserved_beginning(std::string_view text) {
+  for (; !text.empty(); text.remove_prefix(1)) {
+    for (const std::string_view reserved : kReservedTexts) {
+      if (reserved.starts_with(text)) return reserved.substr(0, text.size());
+    }
+  }
+  return {};
+}
+
+const ByteSet kReservedBytes = [] {
+  ByteSet bytes;
+  for (const std::string_view reserved : kReservedTexts) {
+    for (const char byte : reserved) bytes.set(static_cast<uint8_t>(byte));
+  }
+  return bytes;
+}();
+
 }  // namespace
 
 size_t Matcher::FrameHash::operator()(const Frame& frame) const {
@@ -43,10 +61,12 @@ Matcher::Stack Matcher::push(Rule rule, int32_t position, Stack below) {
   return entry->second;
 }
 
-Matcher::State Matcher::state_of(const std::vector<Stack>& origins) {
-  const auto [entry, is_new] = state_of_origins_.try_emplace(origins, states_.size());
+Matcher::State Matcher::state_of(const std::vector<Stack>& origins, std::string_view reserved_so_far) {
+  const auto [entry, is_new] = state_of_origins_.try_emplace({origins, reserved_so_far}, states_.size());
   if (is_new) {
-    states_.push_back(unfold(origins));
+    Readings& readings = states_.emplace_back(unfold(origins));
+    readings.reserved_so_far = reserved_so_far;
+    if (!reserved_so_far.empty()) readings.plain_room = 0;
     steps_.resize(states_.size() * kStepsPerState, kUnknown);
   }
   return entry->second;
@@ -94,16 +114,19 @@ Matcher::Readings Matcher::unfold(const std::vector<Stack>& origins) {
 
 Matcher::State Matcher::work_out_step(State state, uint8_t byte) {
   std::vector<Stack> origins;
-  ByteSet alike = ~ByteSet();  // the bytes that every reading treats as it treats this one
+  const std::string_view reserved = reserved_beginning(std::string(states_[state].reserved_so_far) + char(byte));
+  const bool completes_reserved = std::ranges::count(kReservedTexts, reserved) > 0;
+  ByteSet alike =
+      kReservedBytes[byte] ? ByteSet().set(byte) : ~kReservedBytes;  // the bytes that lead where this one does
   for (const Stack stack : states_[state].waiting) {
     const auto [rule, position, below] = frames_[stack];
     const Grammar::Node& node = grammar_[rule];
-    ByteSet taken = node.bytes;
+    ByteSet taken = completes_reserved ? ByteSet() : node.bytes;
     if (node.kind == NodeKind::Text) taken.set(static_cast<uint8_t>(node.text[position]));
     alike &= taken[byte] ? taken : ~taken;
     if (taken[byte]) origins.push_back(position + 1 < std::ssize(node.text) ? push(rule, position + 1, below) : below);
   }
-  const State next = state_of(origins);
+  const State next = origins.empty() ? kDead : state_of(origins, reserved);
   for (size_t other = 0; other < kStepsPerState; ++other) {
     if (alike[other]) steps_[state * kStepsPerState + other] = next;
   }
@@ -132,13 +155,14 @@ Matcher::State Matcher::keep_only(State state) {
   if (states_.size() < kMostRememberedStates && frames_.size() < kMostRememberedFrames) return state;
   const std::vector<Frame> old_frames = std::move(frames_);
   std::vector<Stack> origins = std::move(states_[state].origins);
+  const std::string_view reserved_so_far = states_[state].reserved_so_far;
   forget();
   for (Stack& stack : origins) {
     std::vector<Frame> from_top;
     for (; stack != kBottom; stack = old_frames[stack].below) from_top.push_back(old_frames[stack]);
     for (size_t i = from_top.size(); i-- > 0;) stack = push(from_top[i].rule, from_top[i].position, stack);
   }
-  return state_of(origins);
+  return state_of(origins, reserved_so_far);
 }
 
 }  // namespace lockstep

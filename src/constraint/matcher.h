@@ -49,15 +49,16 @@ class Matcher {
     size_t operator()(const Frame& frame) const;
   };
   struct Readings {
-    std::vector<Stack> origins;  // what the last step left
-    std::vector<Stack> waiting;  // the same, unfolded until a text, byte or marker is on top
+    std::vector<Stack> origins;        // what the last step left
+    std::string_view reserved_so_far;  // the beginning of a reserved text that the text ends in
+    std::vector<Stack> waiting;        // the origins, unfolded until a text, byte or marker is on top
     bool complete = false;
     int32_t plain_room = 0;
   };
 
   void forget();
   Stack push(Rule rule, int32_t position, Stack below);
-  State state_of(const std::vector<Stack>& origins);
+  State state_of(const std::vector<Stack>& origins, std::string_view reserved_so_far = {});
   Readings unfold(const std::vector<Stack>& origins);
   State work_out_step(State state, uint8_t byte);
 
@@ -67,7 +68,7 @@ class Matcher {
   std::vector<Frame> frames_;
   std::unordered_map<Frame, Stack, FrameHash> stack_of_frame_;
   std::vector<Readings> states_;
-  std::map<std::vector<Stack>, State> state_of_origins_;
+  std::map<std::pair<std::vector<Stack>, std::string_view>, State> state_of_origins_;
   std::vector<State> steps_;  // [state, byte]
 };
 

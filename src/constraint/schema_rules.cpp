@@ -7,7 +7,6 @@ namespace {
 
 constexpr int32_t kDeepestIndent = 40;
 constexpr int kBoundedDecimals = 9;
-constexpr std::string_view kDsmlBar = "｜";
 
 TextRules::Characters characters_to_escape() {
   TextRules::Characters characters{"\"", "\\"};
@@ -64,8 +63,6 @@ SchemaRules::SchemaRules(TextRules& rules, std::optional<ParameterSyntax> parame
   before_string_ = rules.markup(parameter_->before_string);
   before_json_ = rules.markup(parameter_->before_json);
   parameter_end_ = rules.markup(parameter_->end);
-  // Raw text has no escapes, so it cannot hold the beginning of a closing tag.
-  raw_text_ = rules.free_text({"</｜DSML｜"}, Grammar::kEmpty, false);
 }
 
 Rule SchemaRules::compile(std::string_view text, bool strict, Form form) {
@@ -139,9 +136,7 @@ Rule SchemaRules::raw_string_of(const ValueShape& shape) {
     }
     return rules_.one_of(std::move(texts));
   }
-  if (shape.length == CountRange{}) return raw_text_;
-  // One rule cannot both count and watch for the closing tag, so counted text does without the tag's rarest character.
-  return rules_.taking_plain_text(rules_.repeat(rules_.character_except({std::string(kDsmlBar)}), shape.length));
+  return rules_.any_text(shape.length);
 }
 
 Rule SchemaRules::array_of(const ValueShape& shape) {
@@ -202,7 +197,7 @@ Rule SchemaRules::parameters_of(const ValueShape& shape) {
   Rule other = Grammar::kNever;
   if (shape.other_members) {
     TextRules::Characters excluded = characters_to_escape();
-    excluded.insert({"<", ">", std::string(kDsmlBar)});
+    excluded.insert({"<", ">", "｜"});
     std::vector<std::string> taken = member_names(shape);
     taken.emplace_back();
     const Rule rest = rules_.repeat(rules_.character_except(excluded), {0, 63});

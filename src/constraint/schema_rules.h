@@ -39,7 +39,7 @@ class SchemaRules {
   std::optional<ParameterSyntax> parameter_;
   size_t schema_steps_ = 0;
   Rule space_, comma_, colon_, quote_, string_character_, integer_, number_;
-  Rule parameter_begin_{}, before_string_{}, before_json_{}, parameter_end_{}, raw_text_{};
+  Rule parameter_begin_{}, before_string_{}, before_json_{}, parameter_end_{};
   // A rule is handed out empty and filled later, so recursive schemas need no recursion here.
   std::map<Task, Rule> rule_of_task_;
   std::vector<std::pair<Task, Rule>> unfilled_;

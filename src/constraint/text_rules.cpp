@@ -146,35 +146,6 @@ Rule TextRules::none_of(const std::vector<std::string>& names, const Characters&
   return prefixes[0].rule;
 }
 
-// One rule for each beginning of a stop that the text so far may end in.
-Rule TextRules::free_text(const std::vector<std::string>& stops, Rule ending, bool may_reach_first_stop) {
-  std::map<std::string, Rule> rule_after;
-  Characters alphabet;
-  bool stops_begin_plain = false;
-  for (const std::string& stop : stops) {
-    std::string beginning;
-    for (const std::string& character : characters_of(stop)) {
-      if (beginning.empty()) stops_begin_plain |= is_plain_character(character);
-      rule_after.try_emplace(beginning, choice({ending}));
-      alphabet.insert(character);
-      beginning += character;
-    }
-  }
-  for (const auto& [beginning, rule] : rule_after) {
-    Characters taken;
-    for (const std::string& character : alphabet) {
-      std::string tail = beginning + character;
-      while (!rule_after.contains(tail) && std::ranges::count(stops, tail) == 0) tail.erase(0, 1);
-      if (tail.empty()) continue;
-      taken.insert(character);
-      if (rule_after.contains(tail)) add_alternative(rule, sequence({text(character), rule_after[tail]}));
-      if (may_reach_first_stop && tail == stops[0]) add_alternative(rule, text(character));
-    }
-    add_alternative(rule, sequence({character_except(taken), rule_after[""]}));
-  }
-  return stops_begin_plain ? rule_after[""] : taking_plain_text(rule_after[""]);
-}
-
 Rule TextRules::markup(std::string_view spelling) {
   std::vector<Rule> parts;
   for (const Token token : tokenizer_.encode(spelling, true)) {

@@ -20,13 +20,11 @@ class TextRules : public Grammar {
   explicit TextRules(Tokenizer tokenizer) : tokenizer_(std::move(tokenizer)) {}
 
   Rule character_except(const Characters& excluded);
+  Rule any_text(CountRange length) { return taking_plain_text(repeat(character_except({}), length)); }
   Rule one_of(std::vector<std::string> texts);
   // A text that is none of `names`, and whose characters are not `excluded`. Once it can no longer become a name, it
   // goes on as `rest`.
   Rule none_of(const std::vector<std::string>& names, const Characters& excluded, Rule rest);
-  // Any text in which none of `stops` occurs, followed by `ending`. Or else text up to and including stops[0], if
-  // `may_reach_first_stop`.
-  Rule free_text(const std::vector<std::string>& stops, Rule ending, bool may_reach_first_stop);
   // Exactly this text, with the vocabulary's own tokens for the markers in it.
   Rule markup(std::string_view spelling);
   // In JSON's spelling without an exponent, with up to `decimals` digits after the point, and within int64_t.
