@@ -26,6 +26,9 @@ Rule reply_rule(TextRules& rules, const Tokenizer& tokenizer, ReplyStart start, 
 
 Rule named_call_rule(TextRules& rules, SchemaRules& values, Rule before_arguments, const ForcedTool& tool) {
   try {
+    if (tool.name.empty() || tool.name.find_first_of(" \t\r\n\"\\`<{") != std::string::npos) {
+      fail("a call cannot spell that name; use letters, digits, '_' and '-'");
+    }
     const std::string_view schema = tool.parameters.empty() ? kNoArgumentsSchema : tool.parameters;
     return rules.sequence({rules.text(tool.name), before_arguments, values.arguments(schema, tool.strict)});
   } catch (const Error& error) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <nlohmann/json.hpp>
+#include <tuple>
 
 #include "base/error.h"
 
@@ -83,7 +84,7 @@ const std::map<std::string_view, unsigned> kTypesByName = {
 const SchemaJson kNullSchema = {{"type", "null"}};
 const SchemaJson kNullValue;
 
-// Looking a key up takes time in proportion to the object's size, so the limits are checked while parsing.
+// Looking a key up takes time in proportion to the object's size, so a first pass checks the limits and keeps nothing.
 SchemaJson parse_schema(std::string_view text) {
   if (text.size() > kMostSchemaBytes) fail("the schema has {} bytes; the limit is {}", text.size(), kMostSchemaBytes);
   std::vector<size_t> keys_at_depth(kDeepestSchema + 2);
@@ -93,10 +94,11 @@ SchemaJson parse_schema(std::string_view text) {
     if (event == SchemaJson::parse_event_t::key && ++keys_at_depth[depth] > kMostKeysInObject) {
       fail("an object in the schema has more than {} keys", kMostKeysInObject);
     }
-    return true;
+    return false;
   };
   try {
-    return SchemaJson::parse(text, check_limits);
+    std::ignore = SchemaJson::parse(text, check_limits);
+    return SchemaJson::parse(text);
   } catch (const SchemaJson::exception& error) {
     fail("the schema is not JSON: {}", error.what());
   }

@@ -157,7 +157,8 @@ Rule SchemaRules::array_of(const ValueShape& shape) {
 }
 
 // The listed members in their order, each unless it is optional, and then any number of others.
-Rule SchemaRules::member_list(const ValueShape& shape, const std::vector<Rule>& listed, Rule other, Rule separator) {
+Rule SchemaRules::member_list(const ValueShape& shape, const std::vector<Rule>& listed, Rule other, Rule separator,
+                              Rule after_last) {
   Rule after_one = rules_.repeat(rules_.sequence({separator, other}), {});
   Rule at_least_one = rules_.sequence({other, after_one});
   Rule none = Grammar::kEmpty;
@@ -167,7 +168,7 @@ Rule SchemaRules::member_list(const ValueShape& shape, const std::vector<Rule>& 
     if (shape.members[i].required) none = Grammar::kNever;
     after_one = rules_.choice({none, rules_.sequence({separator, at_least_one})});
   }
-  return rules_.choice({none, at_least_one});
+  return rules_.choice({none, rules_.sequence({at_least_one, after_last})});
 }
 
 Rule SchemaRules::object_of(const ValueShape& shape) {
@@ -183,7 +184,7 @@ Rule SchemaRules::object_of(const ValueShape& shape) {
     other = rules_.sequence({quote_, name, quote_, colon_, rule_for(*shape.other_members, Form::Json)});
   }
   return rules_.sequence(
-      {rules_.text("{"), space_, member_list(shape, listed, other, comma_), space_, rules_.text("}")});
+      {rules_.text("{"), space_, member_list(shape, listed, other, comma_, space_), rules_.text("}")});
 }
 
 Rule SchemaRules::parameters_of(const ValueShape& shape) {
@@ -192,8 +193,10 @@ Rule SchemaRules::parameters_of(const ValueShape& shape) {
   };
   std::vector<Rule> listed;
   listed.reserve(shape.members.size());
-  for (const ValueShape::Member& member : shape.members)
-    listed.push_back(parameter(rules_.text(member.name), member.value));
+  for (const ValueShape::Member& member : shape.members) {
+    const bool fits_in_tag = member.name.find_first_of("\"\n") == std::string::npos;
+    listed.push_back(fits_in_tag ? parameter(rules_.text(member.name), member.value) : Grammar::kNever);
+  }
   Rule other = Grammar::kNever;
   if (shape.other_members) {
     TextRules::Characters excluded = characters_to_escape();
@@ -203,7 +206,7 @@ Rule SchemaRules::parameters_of(const ValueShape& shape) {
     const Rule rest = rules_.repeat(rules_.character_except(excluded), {0, 63});
     other = parameter(rules_.none_of(taken, excluded, rest), *shape.other_members);
   }
-  return member_list(shape, listed, other, Grammar::kEmpty);
+  return member_list(shape, listed, other, Grammar::kEmpty, Grammar::kEmpty);
 }
 
 }  // namespace lockstep

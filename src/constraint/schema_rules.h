@@ -33,7 +33,8 @@ class SchemaRules {
   Rule array_of(const ValueShape& shape);
   Rule object_of(const ValueShape& shape);
   Rule parameters_of(const ValueShape& shape);
-  Rule member_list(const ValueShape& shape, const std::vector<Rule>& listed, Rule other, Rule separator);
+  Rule member_list(const ValueShape& shape, const std::vector<Rule>& listed, Rule other, Rule separator,
+                   Rule after_last);
 
   TextRules& rules_;
   std::optional<ParameterSyntax> parameter_;

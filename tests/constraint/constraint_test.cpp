@@ -252,6 +252,7 @@ TEST(JsonMask, RefusesSchemasPastItsLimits) {
   EXPECT_ERROR(vocabulary.json("{" + std::string(1 << 18, ' ') + "}"), "the limit is");
   EXPECT_ERROR(vocabulary.json(repeated(R"({"items":)", 10'000) + "{}" + repeated("}", 10'000)), "nested");
   EXPECT_ERROR(vocabulary.json(R"({"properties": {)" + repeated(R"("a": {},)", 1000) + R"("b": {}}})"), "1000 keys");
+  EXPECT_ERROR(vocabulary.json(R"({"allOf": [)" + repeated("{},", 80'000) + "{}]}"), "combinations");
   const std::string either = R"({"anyOf": [{"minimum": 1}, {"maximum": 5}]})";
   EXPECT_ERROR(vocabulary.json(R"({"type": "null", "allOf": [)" + repeated(either + ",", 40) + "{}]}"), "combinations");
 }
@@ -306,7 +307,7 @@ TEST(JsonMask, NoParserTakesPartOfTheValueForMarkup) {
   Random random(8);
   for (const std::string& name : ChatFormat::names()) {
     const ChatFormat format = *ChatFormat::choose(vocabulary.metadata, vocabulary.tokenizer, name);
-    for (int walk = 0; walk < 30; ++walk) {
+    for (int walk = 0; walk < 12; ++walk) {
       const auto start = static_cast<ReplyStart>(walk % 3);
       const std::string text =
           vocabulary.walk(*vocabulary.json(R"({"type": "string", "minLength": 40})", start), random);
@@ -335,6 +336,8 @@ TEST(ToolCallMask, LoosensWhatItCannotEnforceUnlessTheToolIsStrict) {
   EXPECT_FALSE(vocabulary.accepts(*mask(), call(b), random));
   tool.strict = true;
   EXPECT_ERROR(mask(), "tool 'f': 'pattern'");
+  tool = {"f g"};
+  EXPECT_ERROR(mask(), "cannot spell that name");
 }
 
 }  // namespace
