@@ -1,13 +1,32 @@
 #include "cli/state_files.h"
 
+#include <fstream>
+
+#include "base/error.h"
 #include "base/log.h"
 #include "base/stopwatch.h"
+#include "format/gguf_layout.h"
 
 namespace lockstep {
+namespace {
+
+bool is_gguf_file(const std::string& path) {
+  std::string magic(kGgufMagic.size(), '\0');
+  return std::filesystem::is_regular_file(path) && std::ifstream(path).read(magic.data(), std::ssize(magic)) &&
+         magic == kGgufMagic;
+}
+
+}  // namespace
 
 void StateOptions::declare(Flags& flags) {
-  flags.text("--load-state", "FILE", load, "Reuse the longest prefix that this saved state can supply");
-  flags.text("--save-state", "FILE", save, "Save the state after the last token");
+  const auto file_flag = [&](const char* name, std::string& variable, const char* help) {
+    flags.add({name, "FILE", help, [&variable](const std::string& path) {
+                 if (path.empty()) fail("the file's name is empty");
+                 variable = path;
+               }});
+  };
+  file_flag("--load-state", load, "Reuse the longest prefix that this saved state can supply");
+  file_flag("--save-state", save, "Save the state after the last token");
 }
 
 StateFiles::StateFiles(const StateOptions& options, const Engine& engine) : options_(options), engine_(engine) {
@@ -49,6 +68,8 @@ void refuse_to_overwrite(const std::string& output, std::initializer_list<std::s
       throw UsageError("writing " + output + " would replace another of this command's files; choose another name");
     }
   }
+  // A command's own model may be one of several parts, or lie in a cache under another name.
+  if (is_gguf_file(output)) throw UsageError("writing " + output + " would replace a model; choose another name");
 }
 
 }  // namespace lockstep

@@ -1,5 +1,6 @@
 #include "base/file_io.h"
 #include "cli/expectations.h"
+#include "support/gguf_edit.h"
 #include "support/models.h"
 #include "support/npy.h"
 
@@ -93,6 +94,22 @@ TEST_F(Logits, RefuseAForeignStateAndKeepTheirFiles) {
   EXPECT_THAT(Program(again, "ulimit -f 4").finish(), ExitsWith(1, "File too large"));
   EXPECT_EQ(read_file(folder / "out.npy"), output);
   EXPECT_EQ(read_file(folder / "state"), state);
+}
+
+TEST_F(Logits, NeverReplaceAModel) {
+  const auto parts = EditableGguf(golden.model).write_split(folder / "split", 2);
+  const std::string second = read_file(parts[1]);
+  for (const char* flag : {"-o", "--save-state"}) {
+    const Arguments onto_second = {"-m", parts[0], flag, parts[1]};
+    EXPECT_THAT(run_lockstep(command(first(3)) + onto_second), ExitsWith(2, "would replace a model"));
+  }
+  EXPECT_TRUE(read_file(parts[1]) == second);
+}
+
+TEST_F(Logits, RefuseAStateFileWithoutAName) {
+  for (const char* flag : {"--load-state", "--save-state"}) {
+    EXPECT_THAT(run_lockstep(command(first(3)) + Arguments{flag, ""}), ExitsWith(2, "name is empty"));
+  }
 }
 
 TEST_F(Logits, ReadTokenFilesAsPeopleSaveThem) {
