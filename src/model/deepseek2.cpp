@@ -54,7 +54,7 @@ class DeepSeek2 : public Architecture {
                      "asks for a query scale that grows with the position, which is not supported");
 
     // DeepSeek puts YaRN's correction on the whole score. A file without the multiplier means the generic kind.
-    const double log_factor = rotary_.scale_frequencies(settings);
+    const double log_factor = settings.has("rope.scaling.type") ? rotary_.scale_frequencies(settings) : 0;
     if (!settings.has("rope.scaling.yarn_log_multiplier")) rotary_.set_magnitude(1 + 0.1 * log_factor);
     const double correction = 1 + settings.real("rope.scaling.yarn_log_multiplier", 0) * log_factor;
     scale_ = static_cast<float>(correction * correction / std::sqrt(shape_.plain + shape_.rotary));

@@ -2,6 +2,9 @@
 
 #include <gmock/gmock.h>
 
+#include <cmath>
+#include <numbers>
+
 #include "variant.h"
 
 namespace lockstep::test {
@@ -116,6 +119,72 @@ TEST(Layouts, OneSwigluLimitForAllLayers) {
   model.metadata.set_real(model.key("swiglu_clamp_exp"), 2);
   model.metadata.erase(model.key("swiglu_clamp_shexp"));
   EXPECT_LT(largest_error(model.logits(), model.golden.logits), 2e-4);
+}
+
+constexpr double kScalingFactor = 4;
+
+void set_scaling(Variant& model, const char* type) {
+  model.metadata.set_string(model.key("rope.scaling.type"), type);
+  model.metadata.set_real(model.key("rope.scaling.factor"), kScalingFactor);
+}
+
+TEST(RotaryScaling, LinearDividesEveryFrequency) {
+  Variant divided("llama");
+  divided.scale("rope_freqs.weight", kScalingFactor);
+  Variant model("llama");
+  set_scaling(model, "linear");
+  EXPECT_LT(normalised_error(model.logits(), divided.logits()), 1e-9);
+}
+
+TEST(RotaryScaling, YarnBlendsBetweenItsTwoTurnCountsAndEnlargesQueriesAndKeys) {
+  constexpr int kTrained = 4096;
+  constexpr int kLow = 2;
+  constexpr int kHigh = 5;
+  Variant expected("llama");
+  std::vector<float> divisors = expected.tensor("rope_freqs.weight").floats();
+  const int pairs = static_cast<int>(divisors.size());
+  for (int pair = 0; pair < pairs; ++pair) {
+    const double ramp = std::clamp(pair - kLow, 0, kHigh - kLow) / double{kHigh - kLow};
+    divisors[pair] = static_cast<float>(divisors[pair] / (1 - ramp + ramp / kScalingFactor));
+  }
+  expected.set_floats("rope_freqs.weight", TensorType::F32, {pairs}, divisors);
+  const auto magnitude = static_cast<float>(1 + 0.1 * std::log(kScalingFactor));
+  for (int layer = 0; layer < kBlocks; ++layer) expected.scale(in_block(layer, "attn_q.weight"), magnitude * magnitude);
+
+  Variant model("llama");
+  set_scaling(model, "yarn");
+  const auto turns_of = [&](double pair) {
+    return kTrained * std::pow(model.metadata.real(model.key("rope.freq_base")), -pair / pairs) /
+           (2 * std::numbers::pi);
+  };
+  model.metadata.set_integer(model.key("rope.scaling.original_context_length"), kTrained);
+  model.metadata.set_real(model.key("rope.scaling.yarn_beta_fast"), turns_of(kLow + 0.5));
+  model.metadata.set_real(model.key("rope.scaling.yarn_beta_slow"), turns_of(kHigh - 0.5));
+  EXPECT_LT(normalised_error(model.logits(), expected.logits()), 1e-9);
+}
+
+TEST(RotaryScaling, NeedsItsTypeInADeepSeekFile) {
+  Variant model("deepseek2-v3");
+  model.metadata.set_string(model.key("rope.scaling.type"), "none");
+  const std::vector<float> unscaled = model.logits();
+  model.metadata.erase(model.key("rope.scaling.type"));
+  EXPECT_TRUE(same_bits(model.logits(), unscaled));
+}
+
+TEST(Layouts, ExpertsInALlamaFile) {
+  Variant qwen("qwen3moe");
+  Variant mixtral("qwen3moe");
+  mixtral.metadata.set_string("general.architecture", "llama");
+  for (const auto& [key, value] : qwen.metadata.entries()) {
+    if (key.starts_with("qwen3moe.")) mixtral.metadata.set("llama" + key.substr(key.find('.')), value);
+  }
+  mixtral.metadata.set_integer("llama.feed_forward_length",
+                               qwen.metadata.integer("qwen3moe.expert_feed_forward_length"));
+  mixtral.metadata.erase("llama.expert_feed_forward_length");
+  // The two pair their rotary columns differently, which position 0 does not show.
+  qwen.golden.tokens.resize(1);
+  mixtral.golden.tokens.resize(1);
+  EXPECT_TRUE(same_bits(mixtral.logits(), qwen.logits()));
 }
 
 // The first group has the best expert, and the second the best two.
