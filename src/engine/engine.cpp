@@ -1,16 +1,11 @@
 #include "engine/engine.h"
 
 #include "base/error.h"
+#include "base/finite.h"
 #include "model/pass.h"
 
 namespace lockstep {
 namespace {
-
-bool all_finite(std::span<const float> values) {
-  uint32_t overflowed = 0;  // only an exponent of all ones carries into the top bit
-  for (const float value : values) overflowed |= (float_bits(value) & 0x7F800000u) + 0x00800000u;
-  return overflowed >> 31 == 0;
-}
 
 // One request on its way through the chunks.
 struct Job {

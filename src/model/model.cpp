@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "model/architectures.h"
 #include "model/pass.h"
+#include "model/silent_damage.h"
 
 namespace lockstep {
 namespace {
@@ -37,6 +38,8 @@ Model::Model(const Gguf& file, Placement& placement, CacheTypes cache_types) : f
   try {
     Loader loader{file, Settings(file.metadata()), placement, cache_types, streams_, experts_};
     architecture_ = load_architecture(loader);
+    refuse_uncounted_blocks(loader);
+    if (!placement.is_rehearsal()) refuse_non_finite_ranking_weights(file, layers());
     context_length_ = loader.settings.count("context_length", {}, Settings::kMostPositions);
 
     const Tensor& embedding = loader.embedding();

@@ -155,10 +155,37 @@ TEST(Refusal, OfOtherV41DialectsByName) {
   expect_refusal("deepseek41", rename, "ik_llama.cpp (it has blk.4.engram_wkv.weight)");
 }
 
+TEST(Refusal, OfCountsThatLeaveWeightsOut) {
+  for (const char* golden : {"llama", "deepseek2-v3", "deepseek4"}) {
+    expect_refusal(golden, with_key("block_count", 2), "block_count is 2, but the file holds more blocks");
+  }
+  for (const char* golden : {"deepseek2-v3", "deepseek41"}) {
+    expect_refusal(golden, with_key("expert_shared_count", 0), "expert_shared_count leaves out the shared experts");
+  }
+}
+
+TEST(NonFiniteWeight, ThatOnlyRanksIsRefusedByName) {
+  for (const auto& [golden, name] : {std::pair{"deepseek2-v3", "blk.1.ffn_gate_inp.weight"},
+                                     {"deepseek2-v3", "blk.2.exp_probs_b.bias"},
+                                     {"deepseek32", "blk.0.indexer.attn_q_b.weight"},
+                                     {"deepseek32", "blk.2.indexer.k_norm.bias"},
+                                     {"deepseek4", "blk.1.indexer.proj.weight"},
+                                     {"deepseek4", "blk.1.indexer_compressor_ape.weight"},
+                                     {"deepseek41", "blk.2.indexer.attn_k.weight"}}) {
+    for (const float value : {NAN, -INFINITY}) {
+      const auto damage = [value, tensor = name](Variant& model) {
+        std::vector<float> values = model.tensor(tensor).floats();
+        values.back() = value;
+        model.set_floats(tensor, TensorType::F16, model.tensor(tensor).shape, values);
+      };
+      expect_refusal(golden, damage, std::string(name) + " has a value that is not finite");
+    }
+  }
+}
+
 TEST(NonFiniteWeight, IsAnErrorThatNamesItsLayer) {
   for (const auto& [golden, name] : {std::pair{"llama", "ffn_up.weight"},
                                      {"deepseek2-v3", "attn_kv_a_mqa.weight"},
-                                     {"deepseek2-v3", "ffn_gate_inp.weight"},
                                      {"deepseek32", "attn_output.weight"},
                                      {"deepseek4", "attn_compressor_gate.weight"},
                                      {"deepseek4", "hc_ffn_fn.weight"},
