@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <unordered_set>
 
+#include "base/error.h"
+
 namespace lockstep {
 namespace {
 
@@ -11,6 +13,8 @@ using NodeKind = Grammar::Node::Kind;
 // An ambiguous, recursive grammar doubles its readings at each level. Every reading can be completed by itself, so
 // dropping the later ones narrows what may be written and never lets a wrong text through.
 constexpr size_t kMostReadings = 1024;
+// Other replies wait while a mask is computed. This many take a fraction of a second.
+constexpr size_t kMostUnfoldedFramesPerToken = 500'000;
 constexpr size_t kMostRememberedStates = 2048;
 constexpr size_t kMostRememberedFrames = 200'000;
 
@@ -109,6 +113,8 @@ Matcher::Readings Matcher::unfold(const std::vector<Stack>& origins) {
         readings.waiting.push_back(stack);
     }
   }
+  unfolded_frames_ += seen.size();
+  if (unfolded_frames_ > kMostUnfoldedFramesPerToken) fail("too many of the schema's alternatives overlap; merge them");
   return readings;
 }
 
@@ -152,6 +158,7 @@ std::vector<Token> Matcher::next_markers(State state) const {
 }
 
 Matcher::State Matcher::keep_only(State state) {
+  unfolded_frames_ = 0;
   if (states_.size() < kMostRememberedStates && frames_.size() < kMostRememberedFrames) return state;
   const std::vector<Frame> old_frames = std::move(frames_);
   std::vector<Stack> origins = std::move(states_[state].origins);

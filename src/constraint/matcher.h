@@ -30,7 +30,8 @@ class Matcher {
   int32_t plain_room(State state) const { return states_[state].plain_room; }
   std::vector<Token> next_markers(State state) const;
 
-  // Bounds the memory of a long reply. It may forget all other states, and returns this one's new name.
+  // Call it after each token, to bound the memory of a long reply and the time of one mask.
+  // It may forget all other states, and returns this one's new name.
   State keep_only(State state);
 
  private:
@@ -69,7 +70,8 @@ class Matcher {
   std::unordered_map<Frame, Stack, FrameHash> stack_of_frame_;
   std::vector<Readings> states_;
   std::map<std::pair<std::vector<Stack>, std::string_view>, State> state_of_origins_;
-  std::vector<State> steps_;  // [state, byte]
+  size_t unfolded_frames_ = 0;  // since keep_only
+  std::vector<State> steps_;    // [state, byte]
 };
 
 }  // namespace lockstep

@@ -217,6 +217,17 @@ TEST(JsonMask, SurvivesReadingsThatDoubleAtEachLevel) {
   EXPECT_TRUE(vocabulary.accepts(*mask, repeated("[", 40) + repeated("]", 40), random));
 }
 
+TEST(JsonMask, GivesUpAMaskThatWouldTakeTooLong) {
+  SmallVocabulary long_tokens = vocabulary_with(TokenType::Control);
+  long_tokens.add("\"" + repeated("é", 200));
+  const Tokenizer tokenizer = long_tokens.tokenizer();
+  Json schema;
+  for (int i = 0; i < 1000; ++i) schema["anyOf"].push_back({{"type", "string"}, {"maxLength", 500 + i}});
+  const auto mask = json_mask(MaskVocabulary(tokenizer), schema.dump(), ReplyStart::Content);
+  std::vector<float> logits(tokenizer.size());
+  EXPECT_ERROR(mask->apply(logits), "alternatives overlap");
+}
+
 TEST(JsonMask, ReasoningRunsFreeFirst) {
   const Vocabulary vocabulary;
   Random random(6);
