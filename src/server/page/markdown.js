@@ -20,8 +20,10 @@ const SPAN = new RegExp(
     /\\(?<escaped>[!-/:-@[-`{-~])/,
     /!?\[(?<label>[^[\]]{0,999})\]\((?<address>(?:[^\s()]|\([^\s()]{0,99}\)){1,999})(?: "[^"]{0,999}")?\)/,
     /(?<bare>https?:\/\/[^\s<>"`*()，。]{0,999}[\w/=])/,
-    /(?<stars>\*{1,3})(?<starred>[^\s*](?:[^]{0,999}?[^\s*])??\*{0,2}?)\k<stars>(?!\*)/,
-    /(?<!\w)(?<bars>_{1,3})(?<barred>[^\s_](?:[^]{0,999}?[^\s_])??)\k<bars>(?!\w)/,
+    /\*(?!\s)(?<em>(?:[^*]|\*\*[^*]{1,99}\*\*){1,999})(?<!\s)\*(?!\*)/,
+    /\*\*(?!\s)(?<strong>[^]{1,999}?)(?<!\s)\*\*(?!\*)/,
+    /(?<!\w)_(?!\s)(?<lowEm>[^_]{1,999})(?<!\s)_(?!\w)/,
+    /(?<!\w)__(?!\s)(?<lowStrong>[^_]{1,999})(?<!\s)__(?!\w)/,
     /~~(?<struck>[^~]{1,999})~~/,
     /(?<lineBreak><br ?\/?>)/,
   ]
@@ -43,12 +45,11 @@ function span(match, depth) {
   if (found.bare) return link(found.bare, [found.bare]);
   if (found.struck) return element("del", {}, inside(found.struck));
   if (found.lineBreak) return element("br");
-  if (found.address) {
-    return SAFE_ADDRESS.test(found.address) ? link(found.address, inside(found.label || found.address)) : match[0];
-  }
-  const weight = (found.stars ?? found.bars).length;
-  const text = inside(found.starred ?? found.barred);
-  return element(weight === 1 ? "em" : "strong", {}, weight === 3 ? [element("em", {}, text)] : text);
+  if (found.em ?? found.lowEm) return element("em", {}, inside(found.em ?? found.lowEm));
+  if (found.strong ?? found.lowStrong) return element("strong", {}, inside(found.strong ?? found.lowStrong));
+  if (!SAFE_ADDRESS.test(found.address)) return match[0];
+  // An address in the label must not become a link inside the link.
+  return link(found.address, found.label.includes("://") ? [found.label] : inside(found.label || found.address));
 }
 
 function spans(text, depth) {

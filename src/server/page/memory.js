@@ -41,7 +41,7 @@ function devicePicture(device, layers) {
   const use = element("span", {}, [`${sizeText(device.total_bytes)} of ${sizeText(device.budget_bytes)}`]);
   const picture = element("section", {}, [element("h2", {}, [device.name, use]), bar, legend]);
   if (device.layers.length) picture.append(layerStrip("Layers", "weights", device.layers, layers));
-  if (device.expert_layers.length) picture.append(layerStrip("Layers' experts", "experts", device.expert_layers, layers));
+  if (device.expert_layers.length) picture.append(layerStrip("Expert layers", "experts", device.expert_layers, layers));
   return picture;
 }
 
