@@ -5,6 +5,7 @@
 #include <map>
 
 #include "base/error.h"
+#include "base/mapped_file.h"
 #include "model/architectures.h"
 #include "model/pass.h"
 #include "model/silent_damage.h"
@@ -49,6 +50,9 @@ Model::Model(const Gguf& file, Placement& placement, CacheTypes cache_types) : f
     head_ = std::make_unique<Head>(
         Head{weights.norm("output_norm", embedding.columns()),
              weights.linear(tied ? "token_embd" : "output", embedding.columns(), vocabulary_size_)});
+    // The system maps far more than the small tensors that were read.
+    for (const Tensor& tensor : placement.is_rehearsal() ? std::span<const Tensor>() : file.tensors())
+      release_pages(tensor.bytes);
   } catch (const Error& error) {
     const std::string path = file.path().string();
     if (std::string_view(error.what()).find(path) != std::string_view::npos) throw;

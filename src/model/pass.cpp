@@ -11,6 +11,13 @@ namespace {
 // Bounds the logits held at once; 128 rows of DeepSeek's are 63 MiB.
 constexpr int64_t kLogitRows = 128;
 
+// How many rows pass through host memory at once. The heap would keep a larger buffer resident beside the planned
+// memory.
+int64_t host_rows(int64_t width, int64_t rows) {
+  constexpr int64_t kHostFloats = 1 << 18;
+  return std::min(rows, ceil_div(kHostFloats, width));
+}
+
 // Closes the gaps between the kept ranges of an array.
 void compact(Device& device, std::span<const SlotRange> kept, int64_t total, View& array) {
   if (kept.size() <= 1 || array.width == 0) {
@@ -63,12 +70,13 @@ void Pass::run(const LogitsSink& sink, const LayerObserver& observer) {
 
 void Pass::deliver(View array, int64_t first_slot, const LogitsSink& sink) {
   assert(array.token_stride == array.heads * array.width);
-  const int64_t count = array.tokens * array.token_stride;
-  std::vector<float> values(is_rehearsal() ? 0 : count);
-  device_->download(array.data, values.data(), 4 * count);
-  if (is_rehearsal()) return;
+  const int64_t piece = host_rows(array.token_stride, array.tokens);
+  std::vector<float> values(piece * array.token_stride);
   for (int64_t t = 0; t < array.tokens; ++t) {
-    sink(slots_[first_slot + t], std::span(values).subspan(t * array.token_stride, array.token_stride));
+    if (t % piece == 0)
+      device_->download(array.at(t), values.data(), 4 * std::min(piece, array.tokens - t) * array.token_stride);
+    if (is_rehearsal()) return;
+    sink(slots_[first_slot + t], std::span(values).subspan(t % piece * array.token_stride, array.token_stride));
   }
 }
 
@@ -161,7 +169,14 @@ View Pass::embed(const Tensor& table) {
   std::vector<int64_t> indices;
   indices.reserve(slots_.size());
   for (const Slot slot : slots_) indices.push_back(history(slot).back());
-  return upload(tokens(), table.columns(), [&] { return read_rows(table, indices); });
+  const View embedded = allocate(1, table.columns());
+  const int64_t piece = host_rows(embedded.width, tokens());
+  for (int64_t first = 0; first < tokens() && !is_rehearsal(); first += piece) {
+    const std::vector<float> values =
+        read_rows(table, std::span(indices).subspan(first, std::min(piece, tokens() - first)));
+    device_->upload(values.data(), embedded.at(first), 4 * std::ssize(values));
+  }
+  return embedded;
 }
 
 View Pass::normalised(View x, const NormWeights& weights) {
