@@ -19,6 +19,11 @@ int64_t host_table_bytes(const Gguf& file) {
   return bytes;
 }
 
+int64_t packing_bytes(int64_t expert_bytes, int layers, int threads) {
+  constexpr int64_t kLargestPage = 2 << 20;
+  return std::min(expert_bytes, kLargestPage * (24 + 2 * (int64_t{layers} + threads)));
+}
+
 int64_t program_bytes(const Gguf& file, int threads, const Workload& workload, bool ranks_rows) {
   constexpr int64_t kCodeBytes = 20 << 20;
   constexpr int64_t kBytesPerVocabularyEntry = 320;

@@ -183,6 +183,7 @@ std::vector<DeviceUse> rehearse(const Gguf& file, const Machine& machine, const 
   }
   host.weights += host_table_bytes(file);
   host.other += largest_transfer + program_bytes(file, machine.threads, workload, !host.kernels.indexers.empty());
+  host.other += packing_bytes(host.experts, model.layers(), machine.threads);
   return uses;
 }
 
