@@ -23,7 +23,7 @@ Device& SplitPlacement::state_device(int layer) {
 }
 
 std::string SplitPlacement::arithmetic(int layer) {
-  const std::string dense = device(layer).arithmetic();
+  std::string dense = device(layer).arithmetic();
   if (!float_expert_layers_.contains(layer)) return dense;
   const std::string experts = devices_[layout_.layer(layer).experts]->arithmetic();
   return experts == dense ? dense : dense + " with experts on " + experts;

@@ -34,6 +34,7 @@ void fill_contexts(const Model& model, const Plan& plan) {
   const int64_t head = plan.workload.context_tokens % plan.workload.chunk_tokens;
   for (const std::span<const Token> part : {std::span(tokens).first(head), std::span(tokens).subspan(head)}) {
     std::vector<Request> requests;
+    requests.reserve(sequences.size());
     for (Sequence& sequence : sequences) requests.push_back({&sequence, part, std::ssize(part)});
     engine.evaluate(requests, [](int, int64_t, std::span<const float>) {});
   }

@@ -18,6 +18,7 @@ constexpr Workload kSmallLoad{{}, 128, 64};
 
 std::vector<int> by_layer(const Plan& plan, int Layout::Layer::* field) {
   std::vector<int> devices;
+  devices.reserve(plan.layout.layers.size());
   for (const Layout::Layer& layer : plan.layout.layers) devices.push_back(layer.*field);
   return devices;
 }
