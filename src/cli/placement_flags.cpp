@@ -49,7 +49,7 @@ void add_rules(std::string_view text, std::vector<TensorRule>& rules) {
     const bool ends = equals != std::string::npos && equals > 0 && equals + 1 < pending.size() &&
                       pending.find_first_of("(){}[]", equals) == std::string::npos;
     if (ends) rules.push_back({pending.substr(0, equals), pending.substr(equals + 1)});
-    pending = ends ? "" : pending + ",";
+    ends ? pending.clear() : pending.push_back(',');
   }
   if (!pending.empty()) fail("{:?} is not of the form REGEX=DEVICE", text);
 }

@@ -12,8 +12,8 @@ namespace {
 std::byte* unmapped_address(int64_t bytes) {
   constexpr int64_t kGap = 4096;  // keeps the end of one buffer from being the start of the next
   static std::atomic<uintptr_t> next = uintptr_t{1} << 54;
-  return reinterpret_cast<std::byte*>(
-      next.fetch_add(round_up(bytes, kGap) + kGap));  // NOLINT(performance-no-int-to-ptr)
+  const uintptr_t address = next.fetch_add(round_up(bytes, kGap) + kGap);
+  return reinterpret_cast<std::byte*>(address);  // NOLINT(performance-no-int-to-ptr)
 }
 
 // All ones is a NaN in every float type.
