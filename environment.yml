@@ -5,6 +5,7 @@ channels:
 dependencies:
   - libhwy=1.4.0
   - nlohmann_json=3.12.0
+  - cpp-httplib=0.43.2
   - cli11=2.7.2
   - fmt=12.1.0
   - pcre2=10.47

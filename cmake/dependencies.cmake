@@ -6,6 +6,8 @@ find_package(fmt 11 REQUIRED)
 find_package(hwy 1.2 REQUIRED)
 find_package(CURL)
 find_package(OpenSSL COMPONENTS Crypto)
+# Without this header, the program is built without its server.
+find_path(httplib_INCLUDE_DIR httplib.h)
 
 # The rest is located by file, since these packages' own CMake files are missing or ask for more than is installed.
 function(lockstep_import name header)

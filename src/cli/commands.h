@@ -11,6 +11,7 @@ Command logits_command();
 Command plan_command();
 Command pull_command();
 Command run_command();
+Command serve_command();
 Command tokenize_command();
 Command verify_command();
 

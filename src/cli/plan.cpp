@@ -1,3 +1,5 @@
+#include "cli/plan.h"
+
 #include <fmt/format.h>
 
 #include <nlohmann/json.hpp>
@@ -88,6 +90,15 @@ std::string plan_table(const Plan& plan) {
   return text;
 }
 
+int show_plan(const PlanOptions& options) {
+  const Plan plan = options.model.plan(Gguf(options.model.choice.resolve()));
+  write_output(options.json ? plan_json(plan) : plan_table(plan));
+  if (!plan.refusal.empty()) throw Error(plan.refusal);
+  return 0;
+}
+
+}  // namespace
+
 std::string plan_json(const Plan& plan) {
   nlohmann::ordered_json report = {{"fits", plan.refusal.empty()},
                                    {"total_host_bytes", plan.uses[Layout::kCpu].total()},
@@ -108,15 +119,6 @@ std::string plan_json(const Plan& plan) {
   }
   return report.dump(2) + "\n";
 }
-
-int show_plan(const PlanOptions& options) {
-  const Plan plan = options.model.plan(Gguf(options.model.choice.resolve()));
-  write_output(options.json ? plan_json(plan) : plan_table(plan));
-  if (!plan.refusal.empty()) throw Error(plan.refusal);
-  return 0;
-}
-
-}  // namespace
 
 Command plan_command() {
   return make_command("plan", "Show what would go where, from the file's headers alone", show_plan);

@@ -1,0 +1,178 @@
+#include <cmath>
+#include <sstream>
+#include <thread>
+
+#include "base/file_io.h"
+#include "base/log.h"
+#include "cli/commands.h"
+#include "cli/foreign_flags.h"
+#include "cli/loaded_engine.h"
+#include "cli/output.h"
+#include "cli/plan.h"
+#include "cli/sampling_flags.h"
+#include "cli/signals.h"
+#include "hub/settings.h"
+#include "server/server.h"
+
+namespace lockstep {
+namespace {
+
+constexpr int64_t kMostParallel = 256;
+constexpr int64_t kLongestQueue = 4096;
+
+// A list that would stay empty is more likely an unset shell variable than a wish.
+void add_items(const std::string& text, char separator, std::vector<std::string>& list) {
+  const size_t before = list.size();
+  std::istringstream items(text);
+  for (std::string item; std::getline(items >> std::ws, item, separator);) {
+    item.erase(item.find_last_not_of(" \t\r") + 1);
+    if (!item.empty()) list.push_back(item);
+  }
+  if (list.size() == before) fail("it is empty");
+}
+
+Flag list_flag(std::string names, std::string value_name, std::string help, std::vector<std::string>& list) {
+  return {std::move(names), std::move(value_name), std::move(help),
+          [&list](const std::string& value) { add_items(value, ',', list); }};
+}
+
+struct ServeOptions {
+  ModelOptions model;
+  std::string alias;
+  std::string chat_format;
+  api::AccessOptions access;
+  int64_t port = 8080;
+  bool hides_page = false;
+  api::ServiceOptions service;
+  float keep_alive_seconds = static_cast<float>(api::ServiceOptions().keep_alive_seconds);
+  std::string slot_directory;
+  int64_t parallel = SchedulerOptions().parallel;
+  int64_t queue_length = SchedulerOptions().queue_length;
+  std::string cache_directory;
+  int64_t cache_ram_mib = -1;
+  int64_t cache_disk_mib = CacheOptions().disk_bytes >> 20;
+
+  void declare(Flags& flags) {
+    model.declare(flags);
+    flags.text("-a,--alias", "NAME", alias, "The model's name in the APIs");
+    declare_access(flags);
+    declare_scheduling(flags);
+    declare_defaults(flags);
+    declare_foreign_flags(flags);
+  }
+
+  void declare_access(Flags& flags) {
+    flags.text("--host", "ADDRESS", access.host, "Where to listen (default: 127.0.0.1); any but loopback needs a key");
+    flags.integer("--port", port, 0, UINT16_MAX, "0 for any free one");
+    flags.add(list_flag("--api-key", "KEYS", "Clients must send one of these", access.keys));
+    flags.add({"--api-key-file", "FILE", "The same, one on each line",
+               [this](const std::string& file) { add_items(read_file(file), '\n', access.keys); }});
+    flags.add(list_flag("--cors-origins,--allow-origin", "URLS", "Sites whose pages may call it", access.origins));
+    flags.add(list_flag("--allow-host", "NAMES", "Names that a proxy may put in the Host header", access.names));
+    flags.toggle("--no-ui,--no-webui", hides_page, "Do not serve the chat page");
+    flags.real("--sse-ping-interval", keep_alive_seconds, "Seconds of silence before a stream gets a keep-alive");
+  }
+
+  void declare_scheduling(Flags& flags) {
+    flags.integer("-np,--parallel", parallel, -1, kMostParallel, "Requests that run at once, each with all of -c");
+    flags.integer("--queue", queue_length, 0, kLongestQueue, "Requests that may wait; more are refused");
+    flags.integer("-cram,--cache-ram", cache_ram_mib, -1, INT32_MAX,
+                  "MiB of memory for prefixes; -1 for 2048 or one full context, whichever is more");
+    flags.integer("--cache-disk", cache_disk_mib, 0, INT32_MAX, "MiB of disk for prefixes; 0 writes nothing");
+    flags.text("--cache-dir", "DIR", cache_directory, "Where they go (default: ~/.cache/lockstep/prefixes)");
+    flags.text("--slot-save-path", "DIR", slot_directory, "Lets clients save and restore slots, in this folder");
+  }
+
+  void declare_defaults(Flags& flags) {
+    api::RequestDefaults& defaults = service.defaults;
+    flags.text("--chat-format", "NAME", chat_format, "In place of the one that the file calls for");
+    flags.add({"-rea,--reasoning", "on|off|auto", "Whether the model thinks, where a request does not say",
+               [&defaults](const std::string& value) {
+                 if (value != "on" && value != "off" && value != "auto") fail("{:?} is not on, off or auto", value);
+                 defaults.thinking = value == "auto" ? std::nullopt : std::optional(value == "on");
+               }});
+    flags.text("--reasoning-effort", "LEVEL", defaults.effort, "Such as low, high or max");
+    flags.integer("-n,--predict,--n-predict", defaults.most_tokens, -1, INT32_MAX,
+                  "The most tokens in a reply; -1 for as many as fit the context");
+    declare_sampling_flags(flags, defaults.sampling, defaults.seed);
+    flags.toggle("--ignore-eos", defaults.ignore_end, "Never draw a token that ends the text");
+  }
+
+  SchedulerOptions scheduler_options() const {
+    SchedulerOptions options{.queue_length = queue_length};
+    if (parallel > 0) options.parallel = static_cast<int>(parallel);
+    if (cache_ram_mib >= 0) options.cache.ram_bytes = cache_ram_mib << 20;
+    options.cache.disk_bytes = cache_disk_mib << 20;
+    if (cache_disk_mib > 0) {
+      options.cache.directory = cache_directory;
+      if (cache_directory.empty()) options.cache.directory = hub::lockstep_cache_folder() / "prefixes";
+    }
+    return options;
+  }
+
+  api::ServiceOptions service_options() const {
+    const Sampler refuses_bad_defaults(service.defaults.sampling);
+    if (!slot_directory.empty() && !std::filesystem::is_directory(slot_directory)) {
+      fail("--slot-save-path: {:?} is not a folder", slot_directory);
+    }
+    return {service.defaults, keep_alive_seconds > 0 ? keep_alive_seconds : INFINITY, slot_directory};
+  }
+
+  std::string model_name() const {
+    if (!alias.empty()) return alias;
+    return model.choice.file.empty() ? model.choice.repository
+                                     : std::filesystem::path(model.choice.file).stem().string();
+  }
+};
+
+// Cached prefixes share the state that the plan set aside on each device, and the host's memory that it left over.
+SchedulerOptions within_plan(SchedulerOptions options, const LoadedEngine& loaded) {
+  for (int device = 0; device < std::ssize(loaded.plan.uses); ++device) {
+    const DeviceUse& use = loaded.plan.uses[device];
+    const int64_t spare = device == Layout::kCpu ? loaded.plan.machine.devices[device].available - use.total() : 0;
+    if (use.state > 0) options.cache.device_bytes[&loaded.placement->numbered(device)] = use.state + spare;
+  }
+  return options;
+}
+
+int serve(const ServeOptions& options) {
+  const api::ServiceOptions service_options = options.service_options();
+  const SchedulerOptions scheduling = options.scheduler_options();
+  api::Server server(options.access, static_cast<int>(options.port), scheduling.parallel + scheduling.queue_length,
+                     !options.hides_page);
+  log_line("listening on {}", server.url());
+  if (!server.generated_key().empty()) {
+    log_line("other machines can reach this address, so clients need the API key {}", server.generated_key());
+  }
+
+  ModelOptions model = options.model;
+  model.sequences = scheduling.parallel;
+  model.snapshots = kMostSnapshots;
+  const LoadedEngine loaded(model);
+  const Tokenizer tokenizer(loaded.file.metadata());
+  Scheduler scheduler(loaded.engine, tokenizer, within_plan(scheduling, loaded));
+  const api::Service service{service_options,
+                             {options.model_name(), loaded.engine.options().context_tokens, plan_json(loaded.plan)},
+                             tokenizer,
+                             ChatFormat::choose(loaded.file.metadata(), tokenizer, options.chat_format),
+                             MaskVocabulary(tokenizer),
+                             scheduler};
+  if (!service.chat_format) log_line("the model has no known chat format: only completions work, or see --chat-format");
+
+  defer_first_interrupt();
+  server.serve(service, [&] {
+    log_line("ready: {}, {} requests at once, {} tokens each", printable(service.model.name), scheduling.parallel,
+             service.model.context_tokens);
+    while (!stop_requested()) std::this_thread::sleep_for(std::chrono::milliseconds(50));
+    log_line("stopping");
+  });
+  return 0;
+}
+
+}  // namespace
+
+Command serve_command() {
+  return make_command("serve", "Serve the OpenAI, Anthropic and llama-server APIs, and a chat page", serve);
+}
+
+}  // namespace lockstep

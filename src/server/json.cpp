@@ -1,0 +1,108 @@
+#include "server/json.h"
+
+#include <fmt/format.h>
+
+#include <cmath>
+
+#include "base/error.h"
+
+namespace lockstep::api {
+
+void check_json_limits(std::string_view text, std::string_view what) {
+  std::vector<int64_t> members;  // so far, of each open array or object
+  int64_t values = 0;
+  bool in_string = false;
+  for (size_t i = 0; i < text.size(); ++i) {
+    const char c = text[i];
+    if (in_string) {
+      if (c == '\\') ++i;
+      in_string = c != '"';
+    } else if (c == '"') {
+      in_string = true;
+    } else if (c == '{' || c == '[' || c == ',') {
+      if (c != ',') members.push_back(0);
+      if (members.size() > kDeepestJson) fail("{} is nested deeper than the limit of {} levels", what, kDeepestJson);
+      if (++values > kMostJsonValues) fail("{} has more than the limit of {} values", what, kMostJsonValues);
+    } else if (!members.empty() && (c == '}' || c == ']')) {
+      members.pop_back();
+    } else if (!members.empty() && c == ':' && ++members.back() > kMostJsonMembers) {
+      fail("{} has an object with more than the limit of {} keys", what, kMostJsonMembers);
+    }
+  }
+}
+
+Json parse_object(std::string_view text, std::string_view what) {
+  check_json_limits(text, what);
+  Json value;
+  try {
+    value = Json::parse(text);
+  } catch (const Json::exception& error) {
+    fail("{} is not JSON: {:.300}", what, error.what());
+  }
+  if (!value.is_object()) fail("{} must be a JSON object", what);
+  return value;
+}
+
+std::string json_text(const Json& value) { return value.dump(-1, ' ', false, Json::error_handler_t::replace); }
+
+Field::Field(const Json* value, std::string path)
+    : value_(value != nullptr && !value->is_null() ? value : nullptr), path_(std::move(path)) {}
+
+Field Field::operator[](const char* key) const {
+  if (*this && !is_object()) must_be("an object");
+  return {*this && value_->contains(key) ? &value_->at(key) : nullptr, path_.empty() ? key : path_ + "." + key};
+}
+
+std::vector<Field> Field::items() const {
+  if (!*this) return {};
+  if (!is_list()) must_be("an array");
+  std::vector<Field> items;
+  items.reserve(value_->size());
+  for (const Json& item : *value_) items.push_back({&item, fmt::format("{}[{}]", path_, items.size())});
+  return items;
+}
+
+const std::string& Field::text() const {
+  if (!is_text()) must_be("a string");
+  return value_->get_ref<const std::string&>();
+}
+
+bool Field::flag(bool fallback) const {
+  if (*this && !value_->is_boolean()) must_be("true or false");
+  return *this ? value_->get<bool>() : fallback;
+}
+
+float Field::real(float fallback) const {
+  if (*this && !(value_->is_number() && std::abs(value_->get<double>()) < 1e30)) must_be("a number");
+  return *this ? value_->get<float>() : fallback;
+}
+
+int64_t Field::integer(int64_t least, int64_t most) const {
+  // Some clients write every number with a fraction.
+  const double rough = *this && value_->is_number() ? value_->get<double>() : NAN;
+  if (rough == std::trunc(rough) && (value_->type() == Json::value_t::number_integer || std::abs(rough) < 0x1p63)) {
+    const auto exact = value_->get<int64_t>();
+    if (exact >= least && exact <= most) return exact;
+  }
+  must_be(fmt::format("a whole number from {} to {}", least, most));
+}
+
+std::string Field::object_text() const {
+  if (*this && !is_object()) must_be("an object");
+  return *this ? json_text(*value_) : "";
+}
+
+void Field::must_be(std::string_view what) const {
+  fail("{} {}must be {}", path_, *this ? "" : "is required, and ", what);
+}
+
+void Field::refuse_value(std::string_view remedy) const {
+  fail("{} is {:.80}, which is not supported; {}", path_, json_text(copy()), remedy);
+}
+
+void Field::refuse_unless(const Json& off) const {
+  if (!*this || *value_ == off || value_->empty() || (is_text() && text().empty())) return;
+  refuse_value(off.is_null() ? "leave it out" : "leave it out or send " + json_text(off));
+}
+
+}  // namespace lockstep::api

@@ -1,0 +1,264 @@
+// /v1/responses, without stored responses: the client sends the whole conversation each time.
+
+#include <ctime>
+#include <map>
+
+#include "server/common_fields.h"
+#include "server/endpoints.h"
+#include "server/random_id.h"
+
+namespace lockstep::api {
+namespace {
+
+// The models know no namespaces of tools, so they see a namespace as the start of a name.
+std::string qualified_name(const std::string& space, const std::string& name) {
+  return space.empty() ? name : space + "__" + name;
+}
+
+// By qualified name, the "namespace" and "name" that the client knows.
+using NamespacedTools = std::map<std::string, Json>;
+
+// Clients offer web search and the like unasked, so tools that are not functions are left out.
+NamespacedTools read_response_tools(const Field& tools, Task& task) {
+  NamespacedTools namespaced;
+  for (const Field& tool : tools.items()) {
+    if (tool["type"].text() == "function") add_tool(tool, tool["parameters"], task);
+    if (tool["type"].text() != "namespace") continue;
+    for (const Field& member : tool["tools"].items()) {
+      if (member["type"].text("function") != "function") continue;
+      add_tool(member, member["parameters"], task);
+      std::string& name = task.conversation->tools.back().name;
+      name = qualified_name(tool["name"].text(), name);
+      namespaced[name] = {{"namespace", tool["name"].text()}, {"name", member["name"].text()}};
+    }
+  }
+  return namespaced;
+}
+
+// One reply comes back as several items: its reasoning, its text and each of its calls.
+Message& assistant_turn(std::vector<Message>& messages) {
+  if (messages.empty() || messages.back().role != Role::Assistant) messages.push_back({.role = Role::Assistant});
+  return messages.back();
+}
+
+void read_input_item(const Field& item, std::vector<Message>& messages) {
+  const std::string type = item["type"].text("message");
+  if (type == "message") {
+    const Role role = read_role(item["role"]);
+    const std::string text = read_content(item["content"], role);
+    role == Role::Assistant ? append_text(assistant_turn(messages).content, text) : messages.push_back({role, text});
+  } else if (type == "reasoning") {
+    const std::string text = read_content(item["content"], Role::Assistant);
+    append_text(assistant_turn(messages).reasoning,
+                text.empty() ? read_content(item["summary"], Role::Assistant) : text);
+  } else if (type == "function_call" || type == "custom_tool_call") {
+    assistant_turn(messages).tool_calls.push_back(
+        {item["call_id"].text(), qualified_name(item["namespace"].text(""), item["name"].text()),
+         type == "function_call" ? read_arguments(item["arguments"]) : json_text({{"input", item["input"].text()}})});
+  } else if (type == "function_call_output" || type == "custom_tool_call_output") {
+    messages.push_back({.role = Role::Tool,
+                        .content = read_content(item["output"], Role::Tool),
+                        .tool_call_id = item["call_id"].text()});
+  } else if (type != "web_search_call") {
+    item["type"].refuse_value("send messages, reasoning, function calls and their outputs");
+  }
+}
+
+struct ResponseTask {
+  Task task;
+  NamespacedTools namespaced;
+};
+
+ResponseTask read_response_task(const Field& body, const Service& service) {
+  for (const char* name : {"previous_response_id", "conversation", "prompt"}) {
+    if (body[name]) body[name].refuse_value("nothing is stored here, so send the whole conversation as input");
+  }
+  body["background"].refuse_unless(false);
+  Task task = read_chat_task(body, service);
+  std::vector<Message>& messages = task.conversation->messages;
+  const std::string instructions = read_content(body["instructions"], Role::System);
+  if (!instructions.empty()) messages.push_back({Role::System, instructions});
+  const Field input = body["input"];
+  if (input.is_list()) {
+    for (const Field& item : input.items()) read_input_item(item, messages);
+  } else {
+    messages.push_back({Role::User, input.text()});
+  }
+  NamespacedTools namespaced = read_response_tools(body["tools"], task);
+  read_tool_choice(body, task);
+  read_response_format(body["text"]["format"], task);
+  read_effort(body["reasoning"]["effort"], *task.conversation);
+  for (const Field& extra : body["include"].items()) {
+    if (extra.text() != "message.output_text.logprobs") continue;
+    task.generation.top_log_probabilities = body["top_logprobs"].integer(0, kMostTopLogProbabilities, 0);
+  }
+  return {std::move(task), std::move(namespaced)};
+}
+
+class ResponseWriter : public ReplyWriter {
+ public:
+  ResponseWriter(const ApiCall& call, const ResponseTask& read)
+      : tokenizer_(call.service.tokenizer),
+        namespaced_(read.namespaced),
+        scores_(read.task.generation.top_log_probabilities >= 0),
+        id_(random_id("")),
+        head_({{"id", "resp_" + id_},
+               {"object", "response"},
+               {"created_at", std::time(nullptr)},
+               {"model", call.service.model.name},
+               {"status", "in_progress"},
+               {"error", nullptr},
+               {"incomplete_details", nullptr},
+               {"output", Json::array()},
+               {"store", false},
+               {"parallel_tool_calls", read.task.parallel_calls},
+               {"tool_choice", call.body["tool_choice"].copy("auto")},
+               {"tools", call.body["tools"].copy(Json::array())},
+               {"metadata", call.body["metadata"].copy(Json::object())}}) {}
+
+  Json whole(const Reply& reply) override {
+    Json response = head_;
+    response["status"] = reply.was_cut_off() ? "incomplete" : "completed";
+    if (reply.was_cut_off()) response["incomplete_details"] = {{"reason", "max_output_tokens"}};
+    for (size_t i = 0; i < reply.parts.size(); ++i) response["output"].push_back(finished_item(reply, i));
+    const Usage& usage = reply.usage;
+    response["usage"] = {{"input_tokens", usage.prompt_tokens},
+                         {"input_tokens_details", {{"cached_tokens", usage.cached_tokens}, {"cache_write_tokens", 0}}},
+                         {"output_tokens", usage.generated_tokens},
+                         {"output_tokens_details", {{"reasoning_tokens", reply.reasoning_tokens}}},
+                         {"total_tokens", usage.prompt_tokens + usage.generated_tokens}};
+    return response;
+  }
+
+  void open(const Reply& /*reply*/) override {
+    send_event("created", {{"response", head_}});
+    send_event("in_progress", {{"response", head_}});
+  }
+
+  // Clients that time out between events do not count a comment as one.
+  void keep_alive() override { send_event("in_progress", {{"response", head_}}); }
+
+  void begin_part(const Reply& reply) override {
+    const size_t index = reply.parts.size() - 1;
+    send_event("output_item.added", {{"output_index", index}, {"item", item_json(reply, index, "in_progress")}});
+    if (reply.parts.back().kind == ReplyPart::Kind::Call) return;
+    send_about_part(reply, "content_part.added", {{"part", content_json(reply.parts.back(), {})}});
+  }
+
+  void extend_part(const Reply& reply, const std::string& text) override {
+    const ReplyPart& part = reply.parts.back();
+    Json event = {{"delta", text}};
+    const auto tokens = unsent_tokens(reply);
+    if (part.kind == ReplyPart::Kind::Content) event["logprobs"] = scores_json(tokens);
+    send_about_part(reply, text_name(part) + ".delta", std::move(event));
+  }
+
+  void end_part(const Reply& reply) override {
+    const size_t index = reply.parts.size() - 1;
+    const ReplyPart& part = reply.parts.back();
+    const Json item = finished_item(reply, index);
+    if (part.kind == ReplyPart::Kind::Call) {
+      send_about_part(reply, text_name(part) + ".done", {{"name", item["name"]}, {"arguments", part.text}});
+    } else {
+      send_about_part(reply, text_name(part) + ".done", {{"text", part.text}, {"logprobs", Json::array()}});
+      send_about_part(reply, "content_part.done", {{"part", item["content"][0]}});
+    }
+    send_event("output_item.done", {{"output_index", index}, {"item", item}});
+  }
+
+  void finish(const Reply& reply) override {
+    send_event(reply.was_cut_off() ? "incomplete" : "completed", {{"response", whole(reply)}});
+  }
+
+  void fail(const Reply& /*reply*/, const ApiError& error) override {
+    const Json details = Json::parse(error_body(error, ErrorShape::OpenAi))["error"];
+    Json response = head_;
+    response["status"] = "failed";
+    response["error"] = {{"code", details["code"]}, {"message", details["message"]}};
+    send_event("failed", {{"response", response}});
+  }
+
+  // As OpenAI's own server does.
+  bool refuses_in_stream(const ApiError& error) const override { return error.kind == ApiError::Kind::ContextOverflow; }
+
+ private:
+  static std::string text_name(const ReplyPart& part) {
+    if (part.kind == ReplyPart::Kind::Call) return "function_call_arguments";
+    return part.kind == ReplyPart::Kind::Content ? "output_text" : "reasoning_text";
+  }
+
+  std::string item_id(size_t index) const { return "item_" + id_ + "_" + std::to_string(index); }
+
+  Json scores_json(std::span<const GeneratedToken> tokens) const {
+    return scores_ ? log_probabilities_json(tokens, tokenizer_) : Json::array();
+  }
+
+  Json content_json(const ReplyPart& part, std::span<const GeneratedToken> tokens) const {
+    Json content = {{"type", text_name(part)}, {"text", part.text}};
+    if (part.kind == ReplyPart::Kind::Content) {
+      content.update({{"annotations", Json::array()}, {"logprobs", scores_json(tokens)}});
+    }
+    return content;
+  }
+
+  Json item_json(const Reply& reply, size_t index, const char* status) const {
+    const ReplyPart& part = reply.parts[index];
+    Json item = {{"id", item_id(index)}, {"status", status}};
+    if (part.kind == ReplyPart::Kind::Call) {
+      item.update(
+          {{"type", "function_call"}, {"call_id", part.call_id}, {"name", part.name}, {"arguments", part.text}});
+      if (namespaced_.contains(part.name)) item.update(namespaced_.at(part.name));
+    } else if (part.kind == ReplyPart::Kind::Content) {
+      item.update({{"type", "message"}, {"role", "assistant"}, {"content", Json::array()}});
+    } else {
+      item.update({{"type", "reasoning"}, {"summary", Json::array()}, {"content", Json::array()}});
+    }
+    return item;
+  }
+
+  Json finished_item(const Reply& reply, size_t index) const {
+    const bool cut_off = reply.was_cut_off() && index + 1 == reply.parts.size();
+    Json item = item_json(reply, index, cut_off ? "incomplete" : "completed");
+    if (item.contains("content")) {
+      item["content"].push_back(
+          content_json(reply.parts[index], std::span(reply.tokens).subspan(reply.reasoning_tokens)));
+    }
+    return item;
+  }
+
+  void send_about_part(const Reply& reply, const std::string& name, Json event) {
+    const size_t index = reply.parts.size() - 1;
+    event.update({{"item_id", item_id(index)}, {"output_index", index}});
+    if (reply.parts.back().kind != ReplyPart::Kind::Call) event["content_index"] = 0;
+    send_event(name, event);
+  }
+
+  void send_event(const std::string& name, const Json& details) {
+    const std::string type = "response." + name;
+    Json event = {{"type", type}, {"sequence_number", events_++}};
+    event.update(details);
+    send(json_text(event), type);
+  }
+
+  const Tokenizer& tokenizer_;
+  NamespacedTools namespaced_;
+  bool scores_;
+  std::string id_;
+  Json head_;
+  int64_t events_ = 0;
+};
+
+}  // namespace
+
+HttpResponse post_response(const ApiCall& call) {
+  ResponseTask read = read_response_task(call.body, call.service);
+  auto writer = std::make_unique<ResponseWriter>(call, read);
+  return answer(std::move(read.task), std::move(writer), call.request, call.service);
+}
+
+HttpResponse post_response_token_count(const ApiCall& call) {
+  const PreparedTask prepared = prepare(read_response_task(call.body, call.service).task, call.service);
+  return json_response({{"object", "response.input_tokens"}, {"input_tokens", prepared.generation.prompt.size()}});
+}
+
+}  // namespace lockstep::api

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "server/service.h"
+
+namespace lockstep::api {
+
+enum class ToolChoice { Auto, None, Required };
+
+// A request for one reply, in no API's words.
+struct Task {
+  GenerationRequest generation;              // without a mask, and without a prompt if there is a conversation
+  std::optional<Conversation> conversation;  // absent for plain completion
+  std::string schema;                        // JSON text that the reply must satisfy; empty for none
+  ToolChoice tool_choice = ToolChoice::Auto;
+  std::string required_tool;  // empty for any
+  std::vector<std::string> strict_tools;
+  bool parallel_calls = true;
+  bool stream = false;
+};
+
+struct PreparedTask {
+  GenerationRequest generation;
+  std::optional<OutputParser> parser;  // absent if all of the reply is content
+};
+
+// Writes the prompt and makes the mask. Whatever is wrong with the task is an Error.
+PreparedTask prepare(Task task, const Service& service);
+
+}  // namespace lockstep::api
