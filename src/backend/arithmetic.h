@@ -16,6 +16,10 @@
 
 namespace lockstep {
 
+// Part of a stored state's arithmetic id. Raise it with any change, on any device, that moves a bit of any result, so
+// that rows cached by an earlier version are no longer taken for this one's.
+constexpr int64_t kArithmeticVersion = 1;
+
 constexpr int64_t kSegmentColumns = 1024;
 
 // Adding and subtracting this rounds a float below 2^22 to the nearest integer, ties to even.

@@ -32,7 +32,9 @@ LOCKSTEP_HOST_DEVICE uint64_t best_key_below(uint64_t bound, int64_t first, int6
 LOCKSTEP_HOST_DEVICE inline void choose_experts(const float* scores, int64_t experts, const Routing& routing,
                                                 int32_t* chosen, int64_t count) {
   const auto biased = [&](int64_t e) { return routing.bias != nullptr ? scores[e] + routing.bias[e] : scores[e]; };
-  const auto expert_key = [&](int64_t e) { return rank_key(biased(e), e); };
+  // Indices count from 1 in these keys, so that not even a NaN's equals `unbounded`.
+  const auto expert_key = [&](int64_t e) { return rank_key(biased(e), e + 1); };
+  const auto index_of = [](uint64_t key) { return ranked_index(key) - 1; };
   const int64_t size = experts / routing.groups;
   const uint64_t unbounded = ~uint64_t{0};
 
@@ -41,17 +43,17 @@ LOCKSTEP_HOST_DEVICE inline void choose_experts(const float* scores, int64_t exp
     uint64_t group_keys[kMostExpertGroups];
     for (int64_t g = 0; g < routing.groups; ++g) {
       const uint64_t best = best_key_below(unbounded, g * size, (g + 1) * size, expert_key);
-      float score = biased(ranked_index(best));
+      float score = biased(index_of(best));
       if (routing.bias != nullptr && size > 1) {
-        score += biased(ranked_index(best_key_below(best, g * size, (g + 1) * size, expert_key)));
+        score += biased(index_of(best_key_below(best, g * size, (g + 1) * size, expert_key)));
       }
-      group_keys[g] = rank_key(score, g);
+      group_keys[g] = rank_key(score, g + 1);
     }
     open_groups = 0;
     uint64_t key = unbounded;
     for (int64_t i = 0; i < routing.groups_used; ++i) {
       key = best_key_below(key, 0, routing.groups, [&](int64_t g) { return group_keys[g]; });
-      open_groups |= uint64_t{1} << ranked_index(key);
+      open_groups |= uint64_t{1} << index_of(key);
     }
   }
 
@@ -64,7 +66,7 @@ LOCKSTEP_HOST_DEVICE inline void choose_experts(const float* scores, int64_t exp
       best = key > best ? key : best;
     }
     bound = best;
-    chosen[slot] = ranked_index(best);
+    chosen[slot] = index_of(best);
   }
 }
 

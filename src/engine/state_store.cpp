@@ -4,6 +4,7 @@
 
 #include <cerrno>
 
+#include "backend/arithmetic.h"
 #include "base/error.h"
 #include "state/checksum.h"
 
@@ -13,6 +14,7 @@ namespace {
 // The output head is left out, since no row depends on it.
 uint64_t arithmetic_id(const Model& model) {
   Checksum sum;
+  sum.add_number(kArithmeticVersion);
   for (int layer = 0; layer < model.layers(); ++layer) sum.add_text(model.placement().arithmetic(layer));
   return sum.value();
 }

@@ -125,13 +125,22 @@ TEST_P(DeviceTest, Routes) {
 }
 
 TEST_P(DeviceTest, RoutesNaNToExpertsThatExist) {
-  const auto run = [&](Workbench& bench) {
-    const IndexView chosen = bench.empty(1, 1, 4).bits_as<int32_t>();
-    bench.device.route(bench.empty(1, 1, 16), {.gating = Gating::Softmax, .groups = 4, .groups_used = 2}, chosen,
-                       bench.empty(1, 1, 4));
-    return bench.get(chosen);
-  };
-  for (const int32_t expert : on_device(run)) EXPECT_TRUE(expert >= 0 && expert < 16) << expert;
+  // The first and the last in rank, and groups that leave no expert to spare.
+  for (const uint32_t nan : {0x7FFFFFFFu, 0xFFFFFFFFu}) {
+    for (const int64_t groups : {1, 4, 16}) {
+      const int64_t used = groups == 1 ? 16 : 4;
+      const auto run = [&](Workbench& bench) {
+        const IndexView chosen = bench.empty(1, 1, used).bits_as<int32_t>();
+        const Routing routing{.gating = Gating::Sigmoid,
+                              .bias = bench.put_vector(std::vector<float>(16, float_from_bits(nan))),
+                              .groups = groups,
+                              .groups_used = std::min<int64_t>(groups, 4)};
+        bench.device.route(bench.put(std::vector<float>(16), 1), routing, chosen, bench.empty(1, 1, used));
+        return bench.get(chosen);
+      };
+      for (const int32_t expert : on_device(run)) EXPECT_TRUE(expert >= 0 && expert < 16) << expert;
+    }
+  }
 }
 
 TEST_P(DeviceTest, StoresTheReferencesBytes) {
