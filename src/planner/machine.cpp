@@ -6,6 +6,7 @@
 #include "backend/cpu/cpu_device.h"
 #include "backend/cuda/cuda_device.h"
 #include "backend/sim/sim_device.h"
+#include "base/cgroup.h"
 #include "base/error.h"
 
 namespace lockstep {
@@ -67,26 +68,6 @@ DeviceOffer offer_card(const std::string& name, const std::vector<CudaCard>& car
 }
 
 }  // namespace
-
-int64_t cgroup_memory_limit(const std::filesystem::path& root) {
-  int64_t least = INT64_MAX;
-  std::ifstream memberships(root / "proc/self/cgroup");
-  for (std::string line; std::getline(memberships, line);) {
-    const size_t version1 = line.find(":memory:/");
-    if (!line.starts_with("0::/") && version1 == std::string::npos) continue;
-    const std::filesystem::path mount =
-        root / (version1 == std::string::npos ? "sys/fs/cgroup" : "sys/fs/cgroup/memory");
-    for (std::filesystem::path group = std::filesystem::path(line.substr(line.find('/'))).relative_path();;
-         group = group.parent_path()) {
-      for (const char* name : {"memory.max", "memory.high", "memory.limit_in_bytes"}) {
-        int64_t limit = 0;  // "max" is no number, and so no limit
-        if (std::ifstream(mount / group / name) >> limit) least = std::min(least, limit);
-      }
-      if (group.empty()) break;
-    }
-  }
-  return least;
-}
 
 Machine survey_machine(const MachineChoice& choice, int threads) {
   std::vector<std::string> names = choice.accelerators.value_or(std::vector<std::string>());

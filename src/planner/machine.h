@@ -35,7 +35,4 @@ struct MachineChoice {
 
 Machine survey_machine(const MachineChoice& choice, int threads);
 
-// The least that the process's cgroups allow, or the largest number. `root` stands for "/".
-int64_t cgroup_memory_limit(const std::filesystem::path& root = "/");
-
 }  // namespace lockstep

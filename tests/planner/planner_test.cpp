@@ -1,6 +1,7 @@
 #include <gtest/gtest.h>
 #include <sys/mman.h>
 
+#include "base/cgroup.h"
 #include "support/errors.h"
 #include "support/files.h"
 #include "support/golden_cases.h"
@@ -175,6 +176,15 @@ TEST(Machine, FindsTheTightestCgroupOfEitherVersion) {
   put("proc/self/cgroup", "5:cpu,cpuacct:/a\n4:memory:/docker/a\n");
   put("sys/fs/cgroup/memory/memory.limit_in_bytes", "7000\n");
   EXPECT_EQ(cgroup_memory_limit(root.path()), 7000);
+
+  EXPECT_EQ(cgroup_core_limit(root.path()), INT64_MAX);
+  put("sys/fs/cgroup/cpu/a/cpu.cfs_quota_us", "250000\n");
+  put("sys/fs/cgroup/cpu/a/cpu.cfs_period_us", "100000\n");
+  EXPECT_EQ(cgroup_core_limit(root.path()), 3);
+  put("proc/self/cgroup", "0::/outer/inner\n");
+  put("sys/fs/cgroup/outer/inner/cpu.max", "max 100000\n");
+  put("sys/fs/cgroup/outer/cpu.max", "200000 100000\n");
+  EXPECT_EQ(cgroup_core_limit(root.path()), 2);
 }
 
 }  // namespace

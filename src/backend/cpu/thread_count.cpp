@@ -7,6 +7,7 @@
 #include <string>
 
 #include "backend/cpu/cpu_device.h"
+#include "base/cgroup.h"
 
 namespace lockstep {
 namespace {
@@ -31,23 +32,10 @@ int64_t allowed_cores() {
   return std::ssize(cores);
 }
 
-// The smallest quota of the process's cgroup and those above it, in cores.
-int64_t quota_cores() {
-  int64_t cores = INT32_MAX;
-  const std::string membership = first_line("/proc/self/cgroup");
-  if (!membership.starts_with("0::/")) return cores;
-  for (std::filesystem::path group = membership.substr(4);; group = group.parent_path()) {
-    int64_t quota = 0;  // "max" is no number, and so no limit
-    int64_t period = 0;
-    if (std::ifstream("/sys/fs/cgroup" / group / "cpu.max") >> quota >> period && period > 0) {
-      cores = std::min(cores, ceil_div(quota, period));
-    }
-    if (group.empty()) return cores;
-  }
-}
-
 }  // namespace
 
-int default_thread_count() { return static_cast<int>(std::max<int64_t>(1, std::min(allowed_cores(), quota_cores()))); }
+int default_thread_count() {
+  return static_cast<int>(std::max<int64_t>(1, std::min(allowed_cores(), cgroup_core_limit())));
+}
 
 }  // namespace lockstep
