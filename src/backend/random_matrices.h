@@ -6,12 +6,14 @@
 
 namespace lockstep {
 
-// Matrices of any type with seeded values below 1/4, for checks and timings that have no model file.
+// Matrices of any type with seeded values below `bound`, every field of their blocks drawn at random, for checks and
+// timings that have no model file.
 class RandomMatrices {
  public:
-  RandomMatrices(TensorType type, int64_t columns, int64_t rows, int64_t groups, uint32_t seed);
+  RandomMatrices(TensorType type, int64_t columns, int64_t rows, int64_t groups, uint32_t seed, float bound = 0.25f);
 
   MatrixSource source() const;
+  std::span<std::byte> bytes() { return bytes_; }
 
  private:
   MatrixSource shape_;

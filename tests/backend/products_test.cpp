@@ -9,7 +9,7 @@ namespace lockstep::test {
 namespace {
 
 auto product_of(const MatrixSource& source, std::span<const float> x) {
-  return [&source, x](Workbench& bench) {
+  return [source, x](Workbench& bench) {
     const int64_t tokens = std::ssize(x) / (source.groups * source.columns);
     const Matrix matrix = bench.device.load_matrix(source);
     const Product product{&matrix, bench.empty(tokens, source.groups, source.rows)};

@@ -1,9 +1,10 @@
 #pragma once
 
+#include <cmath>
 #include <random>
 #include <vector>
 
-#include "backend/operations.h"
+#include "backend/random_matrices.h"
 
 namespace lockstep::test {
 
@@ -15,19 +16,12 @@ std::vector<float> random_floats(Random& random, int64_t count, float deviation 
 // Every type that can_multiply() accepts.
 std::vector<TensorType> matrix_types();
 
-// Matrices in GGUF's layout, with every code and group field drawn at random, and scales of either sign that keep a
-// product about as large as its input.
-class RandomMatrix {
+// Of a size that keeps a product about as large as its input.
+class RandomMatrix : public RandomMatrices {
  public:
-  RandomMatrix(Random& random, TensorType type, int64_t columns, int64_t rows, int64_t groups = 1);
-  RandomMatrix(const RandomMatrix&) = delete;
-
-  const MatrixSource& source() const { return source_; }
-  std::span<std::byte> bytes() { return bytes_; }
-
- private:
-  std::vector<std::byte> bytes_;
-  MatrixSource source_;
+  RandomMatrix(Random& random, TensorType type, int64_t columns, int64_t rows, int64_t groups = 1)
+      : RandomMatrices(type, columns, rows, groups, static_cast<uint32_t>(random()),
+                       4 / std::sqrt(static_cast<float>(columns))) {}
 };
 
 }  // namespace lockstep::test
