@@ -5,6 +5,7 @@
 #include <numeric>
 #include <random>
 #include <ranges>
+#include <utility>
 
 #include "backend/cpu/limits.h"
 #include "base/log.h"
@@ -29,8 +30,9 @@ struct BenchOptions {
     model.declare(flags);
     const auto list = [&](std::string names, std::vector<int64_t>& variable, int64_t least, int64_t most,
                           std::string help) {
-      flags.add({std::move(names), "N,...", std::move(help), [&variable, least, most](const std::string& text) {
-                   variable.clear();
+      flags.add({std::move(names), "N,...", std::move(help),
+                 [&variable, least, most, given = false](const std::string& text) mutable {
+                   if (!std::exchange(given, true)) variable.clear();  // as in llama-bench, repeated flags add up
                    for (const auto item : std::views::split(text, ',')) {
                      variable.push_back(parse_integer(std::string_view(item.begin(), item.end()), least, most));
                    }

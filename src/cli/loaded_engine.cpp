@@ -57,6 +57,10 @@ LoadedEngine::LoadedEngine(const ModelOptions& options)
       plan(options.plan(file)),
       placement(open_plan(plan)),
       model(file, *placement, options.cache_types),
-      engine(model, plan.engine_options()) {}
+      engine(model, plan.engine_options()) {
+  if (options.context_tokens > model.context_length()) {
+    log_line("the model was trained for {} tokens; beyond them its text may be poor", model.context_length());
+  }
+}
 
 }  // namespace lockstep
