@@ -18,7 +18,8 @@ function askForKey() {
 
 async function request(path, options = {}) {
   for (;;) {
-    const headers = { "Content-Type": "application/json", Authorization: `Bearer ${sessionStorage.getItem(KEY) ?? ""}` };
+    const key = sessionStorage.getItem(KEY) ?? "";
+    const headers = { "Content-Type": "application/json", Authorization: `Bearer ${key}` };
     const response = await fetch(path, { ...options, headers }).catch(() => {
       throw new Error("The server cannot be reached.");
     });

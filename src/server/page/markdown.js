@@ -66,6 +66,7 @@ function spans(text, depth) {
 const indentOf = (line) => line.search(/[^ ]|$/);
 const outdented = (line, columns) => line.slice(Math.min(columns, indentOf(line)));
 const isBlank = (line) => line.trim() === "";
+const alignmentOf = (rule) => (!rule.endsWith(":") ? "" : rule.startsWith(":") ? "center" : "end");
 
 function cellsOf(line) {
   const cells = line.trim().replace(/^\||(?<!\\)\|$/g, "").split(/(?<!\\)\|/);
@@ -163,7 +164,7 @@ class BlockReader {
 
   table() {
     const head = this.lines[this.at++];
-    const aligned = cellsOf(this.lines[this.at++]).map((c) => (c.endsWith(":") ? (c[0] === ":" ? "center" : "end") : ""));
+    const aligned = cellsOf(this.lines[this.at++]).map(alignmentOf);
     const row = (tag, line) =>
       element("tr", {}, cellsOf(line).map((cell, i) => element(tag, { className: aligned[i] ?? "" }, spans(cell, 0))));
     const body = this.takeWhile((line) => line.includes("|")).map((line) => row("td", line));

@@ -36,7 +36,8 @@ function devicePicture(device, layers) {
     const segment = element("i", { className: part, title: label });
     segment.style.flexGrow = bytes;
     bar.append(segment);
-    legend.append(element("li", {}, [element("i", { className: part }), label, element("span", {}, [sizeText(bytes)])]));
+    const swatch = element("i", { className: part });
+    legend.append(element("li", {}, [swatch, label, element("span", {}, [sizeText(bytes)])]));
   }
   const use = element("span", {}, [`${sizeText(device.total_bytes)} of ${sizeText(device.budget_bytes)}`]);
   const picture = element("section", {}, [element("h2", {}, [device.name, use]), bar, legend]);

@@ -6,7 +6,8 @@ const rate = (number) => `${number < 100 ? number.toFixed(1) : count(number)} to
 
 function progressText({ total, cache, processed, time_ms: elapsed }) {
   const parts = [`Reading the prompt: ${count(processed)} of ${count(total)} tokens`, `${count(cache)} from cache`];
-  if (processed > cache && elapsed > 0) parts.push(`${count(((total - processed) * elapsed) / (processed - cache) / 1000)} s left`);
+  const secondsLeft = ((total - processed) * elapsed) / (processed - cache) / 1000;
+  if (processed > cache) parts.push(`${count(secondsLeft)} s left`);
   return parts.join(" · ");
 }
 
@@ -21,8 +22,10 @@ function timingsText(timings) {
 
 function statusText(message, live) {
   if (live && !message.timings) return live.progress ? progressText(live.progress) : "Waiting for the server…";
-  const ending = message.finish === "length" ? "Reached the token or context limit" : message.finish || live ? "" : "Unfinished";
-  return [ending, message.timings && timingsText(message.timings)].filter(Boolean).join(" · ");
+  const parts = message.timings ? [timingsText(message.timings)] : [];
+  if (message.finish === "length") parts.unshift("Reached the token or context limit");
+  if (!message.finish && !live) parts.unshift("Unfinished");
+  return parts.join(" · ");
 }
 
 export class QuestionView {
