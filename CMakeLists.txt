@@ -21,7 +21,7 @@ include(cmake/components.cmake)
 include(cmake/cuda.cmake)
 
 # In dependency order: a component uses only those before it.
-foreach(component base format text chat sampling constraint hub backend state placement model engine planner verify server cli)
+foreach(component base format text chat sampling constraint hub backend state placement model engine planner serving verify server cli)
   if(EXISTS ${PROJECT_SOURCE_DIR}/src/${component}/CMakeLists.txt)
     add_subdirectory(src/${component})
   endif()

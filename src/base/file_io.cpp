@@ -53,6 +53,14 @@ std::string read_file(const std::filesystem::path& path) {
   return bytes;
 }
 
+void write_all(const Descriptor& file, std::span<const std::byte> bytes, const std::filesystem::path& path) {
+  while (!bytes.empty()) {
+    const ssize_t count = write(file.number(), bytes.data(), bytes.size());
+    if (count < 0 && errno != EINTR) fail_with_errno("cannot write {}", path.string());
+    if (count > 0) bytes = bytes.subspan(count);
+  }
+}
+
 AtomicFile::AtomicFile(std::filesystem::path path) : path_(std::move(path)), target_(replaceable_target(path_)) {
   if (target_.empty()) {
     file_ = Descriptor(open(path_.c_str(), O_WRONLY | O_APPEND | O_CLOEXEC));
@@ -73,13 +81,7 @@ AtomicFile::~AtomicFile() {
   if (!temporary_.empty()) unlink(temporary_.c_str());
 }
 
-void AtomicFile::write(std::span<const std::byte> bytes) {
-  while (!bytes.empty()) {
-    const ssize_t count = ::write(file_.number(), bytes.data(), bytes.size());
-    if (count < 0 && errno != EINTR) fail_with_errno("cannot write {}", path_.string());
-    if (count > 0) bytes = bytes.subspan(count);
-  }
-}
+void AtomicFile::write(std::span<const std::byte> bytes) { write_all(file_, bytes, path_); }
 
 void AtomicFile::commit() {
   if (target_.empty()) return;

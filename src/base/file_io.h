@@ -12,6 +12,9 @@ namespace lockstep {
 // A file's exact bytes. Pipes work too.
 std::string read_file(const std::filesystem::path& path);
 
+// `path` names the file in an Error.
+void write_all(const Descriptor& file, std::span<const std::byte> bytes, const std::filesystem::path& path);
+
 // Writes to a temporary file beside `path`. Until commit() has synced and renamed it, what was at `path` stays whole,
 // and a failure or a kill leaves nothing behind that could be taken for it. A symbolic link is followed. A device,
 // a pipe or an open stream such as /dev/stdout is written directly, and never replaced.

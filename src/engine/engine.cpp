@@ -5,65 +5,13 @@
 #include "model/pass.h"
 
 namespace lockstep {
-namespace {
 
-// One request on its way through the chunks.
-struct Job {
-  const Request* request;
-  int64_t start;  // the sequence's size before
-  int64_t end;
-  Schedule schedule;
-  int64_t next;  // the first position that no pass has seen
-
-  Job(const Request& request, int layers)
-      : request(&request),
-        start(request.sequence->size()),
-        end(start + std::ssize(request.tokens)),
-        schedule(*request.sequence, layers, end, end - request.logit_rows),
-        next(schedule.input_from(0)) {}
-
-  Run take(int64_t most) {
-    Sequence& sequence = *request->sequence;
-    const Run run{&sequence, &schedule, next, std::min(end, next + most)};
-    const int64_t added = run.end - sequence.size();
-    if (added > 0) sequence.append(request->tokens.subspan(sequence.size() - start, added));
-    next = run.end;
-    return run;
-  }
-
-  void undo() const { request->sequence->undo(start, schedule.input_from(0)); }
-};
-
-// Fills one chunk from the jobs, in their order, and evaluates it. Returns false if all were done.
-bool run_pass(const Engine& engine, std::span<Job> jobs, const Engine::LogitsSink& sink,
-              const Engine::LayerObserver& observer) {
-  std::vector<Run> runs;
-  std::vector<int> job_of_run;
-  int64_t room = engine.options().chunk_tokens;
-  for (int index = 0; index < std::ssize(jobs) && room > 0; ++index) {
-    if (jobs[index].next == jobs[index].end) continue;
-    runs.push_back(jobs[index].take(room));
-    job_of_run.push_back(index);
-    room -= runs.back().end - runs.back().first;
-  }
-  if (runs.empty()) return false;
-
-  const auto to_sink = [&](Pass::Slot slot, std::span<const float> logits) {
-    sink(job_of_run[slot.run], slot.position, logits);
-  };
-  const auto to_observer = [&](Pass::Slot slot, int layer, std::span<const float> residual) {
-    observer(job_of_run[slot.run], slot.position, layer, residual);
-  };
-  Pass(engine.model(), runs).run(to_sink, observer ? Pass::LayerObserver(to_observer) : nullptr);
-
-  for (const Run& run : runs) {
-    const bool crosses_interval = run.first / kSnapshotInterval < run.end / kSnapshotInterval;
-    if (crosses_interval && run.end == run.sequence->size()) run.sequence->snapshot();
-  }
-  return true;
-}
-
-}  // namespace
+Job::Job(const Request& request, int layers)
+    : request_(request),
+      start_(request.sequence->size()),
+      end_(start_ + std::ssize(request.tokens)),
+      schedule_(*request.sequence, layers, end_, end_ - request.logit_rows),
+      next_(schedule_.input_from(0)) {}
 
 Engine::Engine(const Model& model, EngineOptions options) : model_(model), options_(options) {
   assert(options.chunk_tokens > 0 && options.context_tokens >= 0);
@@ -84,6 +32,63 @@ void Engine::check(const Request& request) const {
   }
 }
 
+Job Engine::begin(const Request& request) const {
+  check(request);
+  return {request, model_.layers()};
+}
+
+void Engine::step(std::span<const Share> shares, const LogitsSink& sink, const LayerObserver& observer) const {
+  std::vector<Run> runs;
+  std::vector<int64_t> sizes_before;
+  for (const auto& [job, tokens] : shares) {
+    assert(tokens > 0 && tokens <= job->remaining());
+    runs.push_back({job->request_.sequence, &job->schedule_, job->next_, job->next_ + tokens});
+    sizes_before.push_back(job->request_.sequence->size());
+  }
+  const auto to_sink = [&](Pass::Slot slot, std::span<const float> logits) { sink(slot.run, slot.position, logits); };
+  const auto to_observer = [&](Pass::Slot slot, int layer, std::span<const float> residual) {
+    observer(slot.run, slot.position, layer, residual);
+  };
+  try {
+    for (const auto& [job, tokens] : shares) {
+      Sequence& sequence = *job->request_.sequence;
+      job->next_ += tokens;
+      const int64_t added = job->next_ - sequence.size();
+      if (added > 0) sequence.append(job->request_.tokens.subspan(sequence.size() - job->start_, added));
+    }
+    Pass(model_, runs).run(to_sink, observer ? Pass::LayerObserver(to_observer) : nullptr);
+  } catch (...) {
+    for (size_t i = 0; i < runs.size(); ++i) runs[i].sequence->undo(sizes_before[i], runs[i].first);
+    throw;
+  }
+  for (const Run& run : runs) {
+    const bool crosses_interval = run.first / kSnapshotInterval < run.end / kSnapshotInterval;
+    if (crosses_interval && run.end == run.sequence->size()) run.sequence->snapshot();
+  }
+}
+
+// Fills one chunk from the jobs, in their order, and evaluates it. Returns false if all were done.
+bool Engine::run_pass(std::span<Job> jobs, const LogitsSink& sink, const LayerObserver& observer) const {
+  std::vector<Share> shares;
+  int64_t room = options_.chunk_tokens;
+  for (Job& job : jobs) {
+    const int64_t tokens = std::min(room, job.remaining());
+    if (tokens > 0) shares.push_back({&job, tokens});
+    room -= tokens;
+  }
+  if (shares.empty()) return false;
+
+  const auto request_of = [&](int share) { return static_cast<int>(shares[share].job - jobs.data()); };
+  const auto to_sink = [&](int share, int64_t position, std::span<const float> logits) {
+    sink(request_of(share), position, logits);
+  };
+  const auto to_observer = [&](int share, int64_t position, int layer, std::span<const float> residual) {
+    observer(request_of(share), position, layer, residual);
+  };
+  step(shares, to_sink, observer ? LayerObserver(to_observer) : nullptr);
+  return true;
+}
+
 void Engine::evaluate(std::span<const Request> requests, const LogitsSink& sink, const LayerObserver& observer,
                       const StopCheck& should_stop) const {
   for (const Request& request : requests) {
@@ -92,7 +97,10 @@ void Engine::evaluate(std::span<const Request> requests, const LogitsSink& sink,
   }
   std::vector<Job> jobs;
   jobs.reserve(requests.size());
-  for (const Request& request : requests) jobs.emplace_back(request, model_.layers());
+  for (const Request& request : requests) jobs.push_back({request, model_.layers()});
+  const auto undo = [&] {
+    for (const Job& job : jobs) job.request_.sequence->undo(job.start_, job.schedule_.input_from(0));
+  };
 
   struct NonFinite {
     std::vector<Token> tokens;
@@ -103,19 +111,19 @@ void Engine::evaluate(std::span<const Request> requests, const LogitsSink& sink,
     sink(request, position, logits);
   };
   try {
-    while (!(should_stop && should_stop()) && run_pass(*this, jobs, checked_sink, observer)) {
+    while (!(should_stop && should_stop()) && run_pass(jobs, checked_sink, observer)) {
     }
   } catch (const NonFinite& fault) {
-    for (const Job& job : jobs) job.undo();
+    undo();
     explain_non_finite(fault.tokens);
   } catch (...) {
-    for (const Job& job : jobs) job.undo();
+    undo();
     throw;
   }
 }
 
 // The same tokens give the same fault, so it is traced in a second run and costs a sound one nothing.
-void Engine::explain_non_finite(std::span<const Token> tokens) const {
+void Engine::explain_non_finite(std::span<const Token> tokens, const StopCheck& should_stop) const {
   Sequence sequence = new_sequence();
   const Request request{&sequence, tokens};
   const int64_t last = std::ssize(tokens) - 1;
@@ -130,8 +138,9 @@ void Engine::explain_non_finite(std::span<const Token> tokens) const {
         layer, position);
   };
   Job job(request, model_.layers());
-  while (run_pass(*this, {&job, 1}, check_logits, check_layer)) {
-  }
+  do {
+    if (should_stop && should_stop()) fail("the logits at position {} are not finite", last);
+  } while (run_pass({&job, 1}, check_logits, check_layer));
   fail("the logits at position {} are not finite, but are so in a fresh run: the stored state or the memory is damaged",
        last);
 }

@@ -4,7 +4,7 @@
 #include <span>
 
 #include "model/model.h"
-#include "state/sequence.h"
+#include "state/schedule.h"
 
 namespace lockstep {
 
@@ -22,6 +22,31 @@ struct Request {
   Sequence* sequence;
   std::span<const Token> tokens;
   int64_t logit_rows = 1;  // for this many of the last tokens
+};
+
+// One request on its way through the passes. Between two of them the sequence is sound, and may be forked, or the job
+// dropped. The request's tokens must outlive it.
+class Job {
+ public:
+  // The first position that no pass has seen. It lies inside the sequence while tails are being replayed.
+  int64_t position() const { return next_; }
+  int64_t remaining() const { return end_ - next_; }
+
+ private:
+  friend class Engine;
+  Job(const Request& request, int layers);
+
+  Request request_;
+  int64_t start_;  // the sequence's size before
+  int64_t end_;
+  Schedule schedule_;
+  int64_t next_;
+};
+
+// A job's part in one pass.
+struct Share {
+  Job* job;
+  int64_t tokens;
 };
 
 // Evaluates sequences. A position's logits depend on the tokens up to it and on nothing else. One thread at a time.
@@ -52,9 +77,19 @@ class Engine {
   // Replays what the sequence's tails lack, if anything.
   void complete_tails(Sequence& sequence) const;
 
- private:
+  // An Error if the request does not fit the context or the vocabulary. Any thread may ask.
   void check(const Request& request) const;
-  [[noreturn]] void explain_non_finite(std::span<const Token> tokens) const;
+
+  // evaluate() in steps, for a caller whose requests come and go.
+  Job begin(const Request& request) const;
+  // One pass. The sink's and the observer's `request` is an index into `shares`, and logits come unchecked. If it
+  // throws, each sequence has the tokens that it had before the pass, and needs a new job.
+  void step(std::span<const Share> shares, const LogitsSink& sink, const LayerObserver& observer = {}) const;
+  // Throws the Error for tokens whose last logits are not finite. Naming the layer takes a fresh run of them all.
+  [[noreturn]] void explain_non_finite(std::span<const Token> tokens, const StopCheck& should_stop = {}) const;
+
+ private:
+  bool run_pass(std::span<Job> jobs, const LogitsSink& sink, const LayerObserver& observer) const;
 
   const Model& model_;
   EngineOptions options_;

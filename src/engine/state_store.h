@@ -17,6 +17,8 @@ class StateStore {
   // Reads samples of every tensor, so keep the store while the model lives.
   explicit StateStore(const Engine& engine);
 
+  const StateOwner& owner() const { return owner_; }
+
   StateBytes save(Sequence& sequence) const;
   void save(Sequence& sequence, AtomicFile& file) const;  // and commits it
   void save(Sequence& sequence, const std::filesystem::path& path) const;

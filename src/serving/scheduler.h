@@ -10,8 +10,10 @@
 namespace lockstep {
 
 struct CacheOptions {
-  int64_t ram_bytes = int64_t{2} << 30;  // for the state of finished requests, on all devices together
-  // The most state that a device may hold, for running and finished requests together. Others have no such limit.
+  // For the state of finished requests, on all devices together. -1 for 2 GiB, or one full context's if that is more.
+  int64_t ram_bytes = -1;
+  // What the plan set aside on a device for the state of `parallel` full contexts. Finished requests get the part that
+  // running ones cannot use. A device that is not listed has no such limit.
   std::map<const Device*, int64_t> device_bytes;
   std::filesystem::path directory;  // empty for no cache on disk
   int64_t disk_bytes = int64_t{16} << 30;

@@ -82,6 +82,18 @@ void Sequence::recall_tail(int index, int64_t row) {
   }
 }
 
+void Sequence::visit_pages(const PageVisitor& visit) const {
+  const auto visit_stream = [&](const Stream& stream, const Device* device, int64_t bytes) {
+    for (const std::byte* page : stream.pages()) visit(device, page, bytes);
+  };
+  for (size_t index = 0; index < specs_.size(); ++index) {
+    const StreamSpec& spec = specs_[index];
+    visit_stream(streams_[index], spec.device, spec.page_size());
+    for (const Snapshot& snapshot : snapshots_) visit_stream(snapshot.tails[index], spec.device, spec.page_size());
+  }
+  for (const Mirror& mirror : mirrors_) visit_stream(mirror.rows, mirror.device, specs_[mirror.stream].page_size());
+}
+
 void Sequence::trim_tails(int layer, int64_t position) {
   for (size_t index = 0; index < specs_.size(); ++index) {
     if (specs_[index].layer != layer) continue;

@@ -45,6 +45,10 @@ class Sequence {
   // Holds on to the present tails, so that a later cut to here, or a little after, replays nothing before here.
   void snapshot();
 
+  // Visits every page that the sequence keeps alive, some more than once.
+  using PageVisitor = std::function<void(const Device* device, const std::byte* page, int64_t bytes)>;
+  void visit_pages(const PageVisitor& visit) const;
+
   // For the code that evaluates and restores, which must keep the rule above.
   Stream& stream(int index) { return streams_[index]; }
   // The stream itself if it is on `device`, and otherwise its whole mirror there. Its rows must all have been written.

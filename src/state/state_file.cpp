@@ -59,16 +59,6 @@ void for_each_piece(int64_t first, int64_t end, int64_t unit, const Visit& visit
 
 int64_t batch_rows(const StreamSpec& spec) { return ceil_div(kBatchBytes, spec.page_size()) * kPageRows; }
 
-// Calls copy(device address, host address, bytes) for each page of the rows [first, end), which `batch` holds.
-template <class Copy>
-void for_each_page(const StreamSpec& spec, const Stream& stream, int64_t first, int64_t end, std::byte* batch,
-                   const Copy& copy) {
-  const int64_t size = spec.row_size();
-  for_each_piece(first, end, kPageRows, [&](int64_t from, int64_t to) {
-    copy(stream.range(from, to - from).row(0, size), batch + (from - first) * size, (to - from) * size);
-  });
-}
-
 class StateWriter {
  public:
   explicit StateWriter(const ByteSink& sink) : sink_(sink) {}
@@ -87,8 +77,7 @@ class StateWriter {
   void write_rows(const StreamSpec& spec, const Stream& stream, const StateLayout::Rows& rows) {
     for_each_piece(rows.first, rows.end, batch_rows(spec), [&](int64_t first, int64_t end) {
       batch_.resize((end - first) * spec.row_size());
-      for_each_page(spec, stream, first, end, batch_.data(),
-                    [&](std::byte* page, std::byte* host, int64_t bytes) { spec.device->download(page, host, bytes); });
+      stream.download(spec, first, end, batch_.data());
       write(std::span(batch_));
     });
   }
@@ -192,9 +181,7 @@ class StateReader {
     for_each_piece(rows.first, rows.end, batch_rows(spec), [&](int64_t first, int64_t end) {
       batch_.resize((end - first) * spec.row_size());
       read(std::span(batch_));
-      stream.extend(spec, end);
-      for_each_page(spec, stream, first, end, batch_.data(),
-                    [&](std::byte* page, std::byte* host, int64_t bytes) { spec.device->upload(host, page, bytes); });
+      stream.upload(spec, end, batch_.data());
     });
   }
 

@@ -1,6 +1,33 @@
 #include "state/stream.h"
 
 namespace lockstep {
+namespace {
+
+// Calls copy(device address, offset among the rows, bytes) for each page of the rows [first, end).
+template <class Copy>
+void for_each_page(const StreamSpec& spec, const Stream& stream, int64_t first, int64_t end, const Copy& copy) {
+  const int64_t size = spec.row_size();
+  for (int64_t row = first, count = 0; row < end; row += count) {
+    count = std::min(end - row, kPageRows - row % kPageRows);
+    copy(stream.range(row, count).row(0, size), (row - first) * size, count * size);
+  }
+}
+
+}  // namespace
+
+void Stream::download(const StreamSpec& spec, int64_t first, int64_t end, std::byte* rows) const {
+  for_each_page(spec, *this, first, end, [&](std::byte* page, int64_t offset, int64_t bytes) {
+    spec.device->download(page, rows + offset, bytes);
+  });
+}
+
+void Stream::upload(const StreamSpec& spec, int64_t end, const std::byte* rows) {
+  const int64_t first = end_;
+  extend(spec, end);
+  for_each_page(spec, *this, first, end, [&](std::byte* page, int64_t offset, int64_t bytes) {
+    spec.device->upload(rows + offset, page, bytes);
+  });
+}
 
 void Stream::extend(const StreamSpec& spec, int64_t end) {
   if (end <= end_) return;

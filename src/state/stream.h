@@ -67,6 +67,12 @@ class Stream {
   // Forgets everything; the next row will be `row`.
   void restart(int64_t row);
 
+  // Copies the rows [first, end) to the host, end to end.
+  void download(const StreamSpec& spec, int64_t first, int64_t end, std::byte* rows) const;
+  // Adds rows up to `end` from the host.
+  void upload(const StreamSpec& spec, int64_t end, const std::byte* rows);
+
+  std::span<std::byte* const> pages() const { return addresses_; }
   int64_t page_count() const { return std::ssize(pages_); }
 
  private:

@@ -1,0 +1,1 @@
+lockstep_component(serving lockstep_engine lockstep_sampling lockstep_text)

@@ -1,0 +1,207 @@
+#include "serving/batch.h"
+
+#include "base/error.h"
+#include "base/log.h"
+
+namespace lockstep {
+namespace {
+
+// Makes an exception the task's outcome.
+template <class Work>
+void on_behalf_of(Task& task, const Work& work) {
+  try {
+    work();
+  } catch (const std::exception& error) {
+    task.outcome = Failure{Failure::Kind::Internal, error.what()};
+  }
+}
+
+}  // namespace
+
+Batch::Batch(const Engine& engine, const SchedulerOptions& options, std::function<bool()> others_wait)
+    : engine_(engine),
+      others_wait_(std::move(others_wait)),
+      store_(engine),
+      cache_(engine, store_.owner(), options),
+      pacer_(engine.options().chunk_tokens, options.shared_step_seconds),
+      slots_(options.parallel) {}
+
+bool Batch::is_busy(int slot) const {
+  return std::ranges::any_of(tasks_, [&](const auto& task) { return task->slot == slot; });
+}
+
+void Batch::add(std::unique_ptr<Task> task) {
+  task->slot = std::max(0, task->request().slot);
+  while (task->request().slot < 0 && is_busy(task->slot)) ++task->slot;
+  tasks_.push_back(std::move(task));
+}
+
+std::vector<const Sequence*> Batch::sequences() const {
+  std::vector<const Sequence*> all;
+  for (const auto& task : tasks_) {
+    if (task->has_started()) all.push_back(&task->sequence());
+  }
+  return all;
+}
+
+void Batch::leave_room(int64_t extra_length) {
+  std::vector<int64_t> lengths;
+  for (const auto& task : tasks_) {
+    if (task->has_started()) lengths.push_back(std::ssize(task->tokens()));
+  }
+  if (extra_length > 0) lengths.push_back(extra_length);
+  cache_.leave_room_for(lengths);
+}
+
+void Batch::start_if_ready(Task& task) {
+  const std::span<const Token> prefix = task.request().reuse_prefix ? task.reusable() : std::span<const Token>();
+  const auto reads_for_it = [&](const auto& other) { return !other->outcome && other->will_read_for(prefix); };
+  if (std::ranges::any_of(tasks_, reads_for_it)) return;
+  task.start_clock();
+  task.start(cache_.find(prefix, sequences(), [&] { leave_room(std::ssize(task.tokens())); }));
+  totals_.cached_tokens += task.usage().cached_tokens;
+}
+
+std::vector<Batch::Turn> Batch::plan_step() {
+  for (const auto& task : tasks_) {
+    if (!task->has_started()) on_behalf_of(*task, [&] { start_if_ready(*task); });
+  }
+  std::vector<Turn> turns;
+  std::vector<Pacer::Demand> demands;
+  for (const auto& task : tasks_) {
+    if (!task->has_started() || task->outcome) continue;
+    const int64_t wanted = task->job().remaining();
+    turns.push_back({task.get(), 0});
+    demands.push_back({wanted, !task->is_reading() && wanted == 1});
+  }
+  const std::vector<int64_t> shares = pacer_.divide(demands);
+  for (size_t i = 0; i < turns.size(); ++i) turns[i].tokens = shares[i];
+  std::erase_if(turns, [](const Turn& turn) { return turn.tokens == 0; });
+  return turns;
+}
+
+void Batch::step() {
+  const std::vector<Turn> turns = plan_step();
+  if (turns.empty()) return;
+  leave_room();
+  try {
+    run_pass(turns);
+  } catch (const std::exception&) {
+    // The usual cause is a lack of memory. Passes of their own show whose fault it is.
+    cache_.free_memory();
+    for (const Turn& turn : turns) on_behalf_of(*turn.task, [&] { run_pass({&turn, 1}); });
+  }
+  for (const Turn& turn : turns) {
+    if (!turn.task->outcome) on_behalf_of(*turn.task, [&] { advance(*turn.task); });
+  }
+}
+
+void Batch::run_pass(std::span<const Turn> turns) {
+  std::vector<Share> shares;
+  int64_t tokens = 0;
+  int64_t prompt_tokens = 0;
+  for (const auto& [task, most] : turns) {
+    shares.push_back({&task->job(), std::min(most, task->job().remaining())});
+    tokens += shares.back().tokens;
+    if (task->is_reading()) prompt_tokens += shares.back().tokens;
+  }
+  const Stopwatch clock;
+  try {
+    engine_.step(shares,
+                 [&](int share, int64_t, std::span<const float> logits) { turns[share].task->take_logits(logits); });
+  } catch (...) {
+    for (const Turn& turn : turns) turn.task->drop_job();
+    throw;
+  }
+  const double seconds = clock.seconds();
+  pacer_.record(prompt_tokens, seconds);
+  const double prompt_seconds = seconds * static_cast<double>(prompt_tokens) / static_cast<double>(tokens);
+  ++totals_.steps;
+  totals_.prompt_tokens += prompt_tokens;
+  totals_.prompt_seconds += prompt_seconds;
+  totals_.generation_seconds += seconds - prompt_seconds;
+}
+
+void Batch::advance(Task& task) {
+  const int64_t generated_before = task.usage().generated_tokens;
+  const Task::Reached reached = task.advance();
+  totals_.generated_tokens += task.usage().generated_tokens - generated_before;
+  if (reached == Task::Reached::BadLogits) {
+    engine_.explain_non_finite(task.tokens(),
+                               [&] { return size() > 1 || others_wait_() || task.channel().cancelled(); });
+  }
+  if (reached != Task::Reached::Nothing) cache_.persist(task.sequence(), reached == Task::Reached::Pause);
+}
+
+void Batch::fail_all(const Failure& failure) {
+  for (const auto& task : tasks_) {
+    if (task->outcome) continue;
+    if (task->has_advanced()) cache_.keep(task->sequence());
+    task->outcome = failure;
+  }
+}
+
+Batch::Tasks Batch::retire() {
+  Tasks retired;
+  for (std::unique_ptr<Task>& task : tasks_) {
+    if (!task->outcome && !task->channel().cancelled()) continue;
+    const bool failed = task->outcome && std::holds_alternative<Failure>(*task->outcome);
+    ++(failed ? totals_.failed_requests : task->outcome ? totals_.finished_requests : totals_.cancelled_requests);
+    if (!failed && task->has_advanced()) {
+      const std::span<const Token> tokens = task->sequence().tokens();
+      slots_[task->slot].assign(tokens.begin(), tokens.end());
+      cache_.keep(task->sequence());
+    }
+    retired.push_back(std::move(task));
+  }
+  std::erase(tasks_, nullptr);
+  return retired;
+}
+
+void Batch::check_slot(int slot) const {
+  if (slot < 0 || slot >= std::ssize(slots_))
+    fail("there is no slot {}; they go from 0 to {}", slot, slots_.size() - 1);
+}
+
+SlotTransfer Batch::save_slot(int slot, const std::filesystem::path& file) {
+  check_slot(slot);
+  Sequence sequence = cache_.find(slots_[slot], sequences(), [&] { leave_room(std::ssize(slots_[slot])); }).sequence();
+  store_.save(sequence, file);
+  return {sequence.size(), StateLayout(sequence.specs(), sequence.size()).bytes};
+}
+
+SlotTransfer Batch::restore_slot(int slot, const std::filesystem::path& file) {
+  check_slot(slot);
+  leave_room(engine_.options().context_tokens);
+  const Sequence sequence = store_.restore(file);
+  if (sequence.foreign_tokens() > 0) {
+    log_line("note: {} was computed on another kind of device, so replies that use it may differ from a fresh run",
+             file.string());
+  }
+  slots_[slot].assign(sequence.tokens().begin(), sequence.tokens().end());
+  cache_.keep(sequence);
+  return {sequence.size(), StateLayout(sequence.specs(), sequence.size()).bytes};
+}
+
+int64_t Batch::erase_slot(int slot) {
+  check_slot(slot);
+  const std::vector<Token> tokens = std::exchange(slots_[slot], {});
+  cache_.forget(tokens);
+  return std::ssize(tokens);
+}
+
+SchedulerMetrics Batch::metrics() const {
+  SchedulerMetrics metrics = totals_;
+  metrics.running_requests = size();
+  cache_.report(metrics);
+  return metrics;
+}
+
+std::vector<SlotStatus> Batch::slots() const {
+  std::vector<SlotStatus> status(slots_.size());
+  for (size_t slot = 0; slot < slots_.size(); ++slot) status[slot].tokens = std::ssize(slots_[slot]);
+  for (const auto& task : tasks_) status[task->slot] = {true, task->sequence().size()};
+  return status;
+}
+
+}  // namespace lockstep

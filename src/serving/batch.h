@@ -1,0 +1,60 @@
+#pragma once
+
+#include "serving/pacer.h"
+#include "serving/prefix_cache.h"
+#include "serving/task.h"
+
+namespace lockstep {
+
+// The running requests, and the slots that name their conversations. For the engine's thread.
+class Batch {
+ public:
+  using Tasks = std::vector<std::unique_ptr<Task>>;
+
+  // `others_wait` says whether anything outside the batch needs the engine.
+  Batch(const Engine& engine, const SchedulerOptions& options, std::function<bool()> others_wait);
+
+  int64_t size() const { return std::ssize(tasks_); }
+  void add(std::unique_ptr<Task> task);
+
+  // One pass for all. Whatever goes wrong becomes the outcome of the request that it belongs to.
+  void step();
+  void fail_all(const Failure& failure);
+  // Takes out those that have an outcome or have lost their client, and caches what they have read.
+  Tasks retire();
+
+  SlotTransfer save_slot(int slot, const std::filesystem::path& file);
+  SlotTransfer restore_slot(int slot, const std::filesystem::path& file);
+  int64_t erase_slot(int slot);
+  void check_slot(int slot) const;  // for any thread
+
+  PrefixCache& cache() { return cache_; }
+  const PrefixCache& cache() const { return cache_; }
+  SchedulerMetrics metrics() const;
+  std::vector<SlotStatus> slots() const;
+
+ private:
+  struct Turn {
+    Task* task;
+    int64_t tokens;
+  };
+
+  bool is_busy(int slot) const;
+  std::vector<const Sequence*> sequences() const;
+  void leave_room(int64_t extra_length = 0);
+  void start_if_ready(Task& task);
+  std::vector<Turn> plan_step();
+  void run_pass(std::span<const Turn> turns);
+  void advance(Task& task);
+
+  const Engine& engine_;
+  std::function<bool()> others_wait_;
+  StateStore store_;
+  PrefixCache cache_;
+  Pacer pacer_;
+  Tasks tasks_;
+  std::vector<std::vector<Token>> slots_;
+  SchedulerMetrics totals_;
+};
+
+}  // namespace lockstep

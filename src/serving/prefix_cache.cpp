@@ -1,0 +1,100 @@
+#include "serving/prefix_cache.h"
+
+#include "base/log.h"
+
+namespace lockstep {
+namespace {
+
+int64_t ram_budget(const StateOwner& owner, int64_t given) {
+  if (given >= 0) return given;
+  // Twice the rows leaves room for part-filled pages, snapshots and a side request.
+  const StateLayout full(owner.specs, owner.context_tokens);
+  return std::max(int64_t{2} << 30, 2 * (full.bytes + 8 * full.tail_bytes));
+}
+
+int64_t history_bytes(std::span<const StreamSpec> specs, const Device* device, int64_t tokens) {
+  int64_t bytes = 0;
+  for (const StreamSpec& spec : specs) {
+    if (spec.device == device && !spec.is_tail())
+      bytes += ceil_div(spec.rows_after(tokens), kPageRows) * spec.page_size();
+  }
+  return bytes;
+}
+
+}  // namespace
+
+PrefixCache::PrefixCache(const Engine& engine, const StateOwner& owner, const SchedulerOptions& options)
+    : engine_(engine),
+      parallel_(options.parallel),
+      device_bytes_(options.cache.device_bytes),
+      ram_(ram_budget(owner, options.cache.ram_bytes)) {
+  const CacheOptions& cache = options.cache;
+  if (!cache.directory.empty() && cache.disk_bytes > 0) disk_.emplace(owner, cache.directory, cache.disk_bytes);
+}
+
+// Moving rows to or from the disk can run out of memory, which is no reason for a request to fail.
+void PrefixCache::use_disk(const std::function<void(DiskCache&)>& use) {
+  if (!disk_) return;
+  try {
+    use(*disk_);
+  } catch (const std::exception& error) {
+    log_line("warning: the cache on disk was passed over: {}", error.what());
+    disk_->drop_backlog();
+  }
+}
+
+Resumption PrefixCache::find(std::span<const Token> prefix, std::span<const Sequence* const> running,
+                             const std::function<void()>& make_room) {
+  Resumption resumption(engine_.model().streams(), engine_.model().layers(), prefix);
+  ram_.offer_to(resumption);
+  for (const Sequence* sequence : running) resumption.offer(*sequence);
+  make_room();
+  use_disk([&](DiskCache& disk) { disk.offer_to(resumption); });
+  return resumption;
+}
+
+void PrefixCache::keep(const Sequence& sequence) {
+  ram_.insert(sequence);
+  persist(sequence, true);
+}
+
+void PrefixCache::persist(const Sequence& sequence, bool with_end) {
+  use_disk([&](DiskCache& disk) {
+    disk.pump();
+    disk.insert(sequence, with_end);
+  });
+}
+
+// A running sequence may use its slot's whole part, less the history of the tokens that it does not have.
+void PrefixCache::leave_room_for(std::span<const int64_t> lengths) {
+  const std::span<const StreamSpec> specs = engine_.model().streams();
+  for (const auto& [device, planned] : device_bytes_) {
+    const int64_t beside_history = planned / parallel_ - history_bytes(specs, device, engine_.options().context_tokens);
+    int64_t spare = planned;
+    for (const int64_t length : lengths)
+      spare -= std::max<int64_t>(0, beside_history) + history_bytes(specs, device, length);
+    ram_.shrink(device, std::max<int64_t>(0, spare));
+  }
+}
+
+void PrefixCache::free_memory() {
+  ram_.clear();
+  if (disk_) disk_->drop_backlog();
+}
+
+bool PrefixCache::pump() {
+  bool some_left = false;
+  use_disk([&](DiskCache& disk) { some_left = disk.pump(); });
+  return some_left;
+}
+
+void PrefixCache::flush() {
+  use_disk([](DiskCache& disk) { disk.flush(); });
+}
+
+void PrefixCache::report(SchedulerMetrics& metrics) const {
+  metrics.ram_cache_entries = ram_.entries();
+  metrics.ram_cache_bytes = ram_.bytes();
+}
+
+}  // namespace lockstep
