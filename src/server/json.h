@@ -48,7 +48,7 @@ class Field {
     return *this ? integer(least, most) : fallback;
   }
   std::string object_text() const;  // empty if absent
-  Json copy(Json fallback = nullptr) const { return *this ? *value_ : std::move(fallback); }
+  Json copy(const Json& fallback = nullptr) const { return *this ? *value_ : fallback; }
 
   const std::string& path() const { return path_; }
   // "messages[2].role must be ..."

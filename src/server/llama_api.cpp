@@ -119,9 +119,10 @@ HttpResponse post_detokenize(const ApiCall& call) {
 
 HttpResponse post_slot(const ApiCall& call) {
   int slot = 0;
-  const char* end = call.item.data() + call.item.size();
-  const auto parsed = std::from_chars(call.item.data(), end, slot);
-  if (parsed.ec != std::errc() || parsed.ptr != end) fail("{:?} is not the number of a slot", call.item);
+  const auto [end, error] = std::from_chars(call.item.data(), call.item.data() + call.item.size(), slot);
+  if (error != std::errc() || end != call.item.data() + call.item.size()) {
+    fail("{:?} is not the number of a slot", call.item);
+  }
   Scheduler& scheduler = call.service.scheduler;
   const std::string action = call.request.parameter("action");
   if (action == "erase") return json_response({{"id_slot", slot}, {"n_erased", scheduler.erase_slot(slot)}});

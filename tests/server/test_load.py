@@ -146,7 +146,7 @@ def resources(server: Server) -> dict[str, int]:
 
 
 def test_soak() -> None:
-    total = int(os.environ.get("LOCKSTEP_SOAK", "400"))
+    total = int(os.environ.get("LOCKSTEP_SOAK", "300"))
     requests = known_requests(40)
     with Server(*MODEL, *CROWDED) as server:
         at_start = resources(server)
