@@ -1,6 +1,3 @@
-if(NOT TARGET lockstep_serving)
-  return()
-endif()
 if(NOT httplib_INCLUDE_DIR)
   message(WARNING "Building without lockstep serve, since httplib.h is missing; scripts/setup installs it.")
   return()
