@@ -56,6 +56,9 @@ need_build_environment() {
   if ! g++ -E -x c++ -include curl/curl.h -include openssl/evp.h /dev/null &>/dev/null; then
     apt_install libcurl4-openssl-dev libssl-dev ca-certificates || echo "Going on without model downloads."
   fi
+  if ! g++ -E -x c++ -include histedit.h /dev/null &>/dev/null; then
+    apt_install libedit-dev || echo "Going on without line editing."
+  fi
   libraries_match && return
 
   need_python_packages scripts/requirements-setup.txt

@@ -6,6 +6,7 @@ namespace lockstep {
 
 // Each is in the file of its name.
 Command bench_command();
+Command chat_command();
 Command inspect_command();
 Command logits_command();
 Command plan_command();

@@ -9,6 +9,7 @@ namespace lockstep {
 void write_output(std::string_view text);
 
 // Valid UTF-8 with control characters escaped, so that text from a file cannot steer a terminal.
-std::string printable(std::string_view text, bool keep_newlines = false);
+// `keep_layout` spares line feeds and tabs.
+std::string printable(std::string_view text, bool keep_layout = false);
 
 }  // namespace lockstep

@@ -10,15 +10,15 @@ namespace lockstep {
 namespace {
 
 std::atomic<bool> interrupt_is_deferred = false;
-std::atomic<bool> interrupted = false;
+std::atomic<int> stopping_signal = 0;
 
 [[noreturn]] void exit_from_handler(std::string_view message) {
   [[maybe_unused]] const ssize_t written = write(STDERR_FILENO, message.data(), message.size());
   _exit(1);
 }
 
-void on_interrupt(int /*signal*/) {
-  if (!interrupt_is_deferred || interrupted.exchange(true)) exit_from_handler("\nlockstep: interrupted\n");
+void on_interrupt(int signal) {
+  if (!interrupt_is_deferred || stopping_signal.exchange(signal) != 0) exit_from_handler("\nlockstep: interrupted\n");
 }
 
 void on_bus_error(int /*signal*/) {
@@ -37,6 +37,11 @@ void handle_signals() {
 
 void defer_first_interrupt() { interrupt_is_deferred = true; }
 
-bool stop_requested() { return interrupted; }
+bool stop_requested() { return stopping_signal != 0; }
+
+bool forget_ctrl_c() {
+  int expected = SIGINT;
+  return stopping_signal.compare_exchange_strong(expected, 0);
+}
 
 }  // namespace lockstep

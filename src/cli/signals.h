@@ -8,5 +8,7 @@ void handle_signals();
 // From now on, the first Ctrl-C or SIGTERM only sets stop_requested(). The second ends the program.
 void defer_first_interrupt();
 bool stop_requested();
+// Withdraws that request if it came from Ctrl-C, and returns whether it did.
+bool forget_ctrl_c();
 
 }  // namespace lockstep

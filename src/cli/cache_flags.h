@@ -1,0 +1,32 @@
+#pragma once
+
+#include "cli/flags.h"
+#include "hub/settings.h"
+#include "serving/scheduler.h"
+
+namespace lockstep {
+
+// Where prompts that have been read are kept, and how many.
+struct CacheFlags {
+  std::string directory;
+  int64_t ram_mib = CacheOptions().ram_bytes >> 20;
+  int64_t disk_mib = CacheOptions().disk_bytes >> 20;
+
+  void declare(Flags& flags) {
+    flags.integer("-cram,--cache-ram", ram_mib, -1, INT32_MAX, "MiB of memory for prefixes; -1 for the default");
+    flags.integer("--cache-disk", disk_mib, 0, INT32_MAX, "MiB of disk for prefixes; 0 writes nothing");
+    flags.text("--cache-dir", "DIR", directory, "Where they go (default: ~/.cache/lockstep/prefixes)");
+  }
+
+  CacheOptions options() const {
+    CacheOptions options{.disk_bytes = disk_mib << 20};
+    if (ram_mib >= 0) options.ram_bytes = ram_mib << 20;
+    if (disk_mib > 0) {
+      options.directory = directory;
+      if (directory.empty()) options.directory = hub::lockstep_cache_folder() / "prefixes";
+    }
+    return options;
+  }
+};
+
+}  // namespace lockstep
