@@ -23,8 +23,8 @@ std::string template_of(const Metadata& metadata) {
 
 std::string_view deepseek_format(std::string_view source, std::string_view architecture, const Tokenizer& tokenizer) {
   const auto says = [&](std::string_view text) { return has_text(source, text); };
-  // The vocabulary comes first, because some V4.1 files carry V4's template.
-  if (tokenizer.find(kDsml) && tokenizer.find("<｜System｜>")) return "deepseek-v4.1";
+  // The template comes last, because some V4.1 files carry V4's template.
+  if (architecture == "deepseek41" || (tokenizer.find(kDsml) && tokenizer.find("<｜System｜>"))) return "deepseek-v4.1";
   if (says("function_calls") && says(kDsml)) return "deepseek-v3.2";
   if (says("Beyond maximum")) return "deepseek-v4-0731";
   if (says(kDsml) || architecture == "deepseek4") return "deepseek-v4";

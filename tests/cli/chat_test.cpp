@@ -2,6 +2,7 @@
 
 #include "base/file_io.h"
 #include "cli/expectations.h"
+#include "support/gguf_edit.h"
 
 namespace lockstep::test {
 namespace {
@@ -59,6 +60,14 @@ TEST_F(ChatCommand, EscapesControlCharactersInReplies) {
   for (const char byte : outcome.output) EXPECT_TRUE(static_cast<uint8_t>(byte) >= ' ' || byte == '\n' || byte == '\t');
 }
 
+TEST_F(ChatCommand, KeepsReasoningOutOfPipedOutput) {
+  // With no --chat-format, this is V4.1, which thinks unless told not to.
+  const Arguments brief = model + Arguments{"-s", "1", "-n", "3", "--resume", file};
+  EXPECT_EQ(Program(brief, typing("a\n")).finish().output, "");
+  EXPECT_THAT(read_file(file), HasSubstr("\"reasoning\""));
+  EXPECT_NE(Program(brief + Arguments{"--reasoning", "off"}, typing("a\n")).finish().output, "");
+}
+
 TEST_F(ChatCommand, AnInterruptKeepsWhatWasSaid) {
   // Open for writing too, the pipe never ends.
   const std::string pipe = "'" + (folder / "pipe").string() + "'";
@@ -71,7 +80,11 @@ TEST_F(ChatCommand, AnInterruptKeepsWhatWasSaid) {
 }
 
 TEST_F(ChatCommand, RefusesBadInputAndHarmsNoFile) {
-  EXPECT_THAT(Program(model, typing("")).finish(), ExitsWith(1, "--chat-format"));
+  EditableGguf plain(golden_model("llama"));
+  plain.metadata.erase("tokenizer.chat_template");
+  plain.write(folder / "plain.gguf");
+  EXPECT_THAT(Program(model + Arguments{"-m", folder / "plain.gguf"}, typing("")).finish(),
+              ExitsWith(1, "--chat-format"));
   EXPECT_THAT(talk("", {"--reasoning-effort", "huge"}), ExitsWith(1, "from 1 to 100"));
   EXPECT_THAT(talk("/frob\n"), ExitsWith(1, "no command /frob"));
   EXPECT_THAT(talk("/save\n"), ExitsWith(1, "needs the name of a file"));
