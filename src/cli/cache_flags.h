@@ -1,6 +1,7 @@
 #pragma once
 
 #include "cli/flags.h"
+#include "cli/loaded_engine.h"
 #include "hub/settings.h"
 #include "serving/scheduler.h"
 
@@ -9,11 +10,12 @@ namespace lockstep {
 // Where prompts that have been read are kept, and how many.
 struct CacheFlags {
   std::string directory;
-  int64_t ram_mib = CacheOptions().ram_bytes >> 20;
+  int64_t ram_mib = -1;
   int64_t disk_mib = CacheOptions().disk_bytes >> 20;
 
   void declare(Flags& flags) {
-    flags.integer("-cram,--cache-ram", ram_mib, -1, INT32_MAX, "MiB of memory for prefixes; -1 for the default");
+    flags.integer("-cram,--cache-ram", ram_mib, -1, INT32_MAX,
+                  "MiB of memory for prefixes; -1 for 2048 or one full context, whichever is more");
     flags.integer("--cache-disk", disk_mib, 0, INT32_MAX, "MiB of disk for prefixes; 0 writes nothing");
     flags.text("--cache-dir", "DIR", directory, "Where they go (default: ~/.cache/lockstep/prefixes)");
   }
@@ -28,5 +30,15 @@ struct CacheFlags {
     return options;
   }
 };
+
+// Cached prefixes share the state that the plan set aside on each device, and the host's memory that it left over.
+inline SchedulerOptions within_plan(SchedulerOptions options, const LoadedEngine& loaded) {
+  for (int device = 0; device < std::ssize(loaded.plan.uses); ++device) {
+    const DeviceUse& use = loaded.plan.uses[device];
+    const int64_t spare = device == Layout::kCpu ? loaded.plan.machine.devices[device].available - use.total() : 0;
+    if (use.state > 0) options.cache.device_bytes[&loaded.placement->numbered(device)] = use.state + spare;
+  }
+  return options;
+}
 
 }  // namespace lockstep

@@ -223,13 +223,15 @@ int chat(const ChatOptions& options) {
   const Sampler refuses_bad_settings(settings.sampling);
   Conversation conversation = options.first_conversation();
 
-  const LoadedEngine loaded(options.model);
+  ModelOptions model = options.model;
+  model.snapshots = kMostSnapshots;
+  const LoadedEngine loaded(model);
   const Tokenizer tokenizer(loaded.file.metadata());
   const std::optional<ChatFormat> format = ChatFormat::choose(loaded.file.metadata(), tokenizer, options.format);
   if (!format) fail("this model has no known chat format; name one with --chat-format, or use lockstep run");
   format->encode({.messages = {{}}, .effort = conversation.effort});  // refuses a bad effort before anything is typed
 
-  Scheduler scheduler(loaded.engine, tokenizer, {.parallel = 1, .cache = options.cache.options()});
+  Scheduler scheduler(loaded.engine, tokenizer, within_plan({.parallel = 1, .cache = options.cache.options()}, loaded));
   defer_first_interrupt();
   TerminalChat(*format, scheduler, std::move(settings), std::move(conversation), options.resume).run();
   return 0;

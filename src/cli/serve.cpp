@@ -4,6 +4,8 @@
 
 #include "base/file_io.h"
 #include "base/log.h"
+#include "cli/cache_flags.h"
+#include "cli/chat_flags.h"
 #include "cli/commands.h"
 #include "cli/foreign_flags.h"
 #include "cli/loaded_engine.h"
@@ -11,7 +13,6 @@
 #include "cli/plan.h"
 #include "cli/sampling_flags.h"
 #include "cli/signals.h"
-#include "hub/settings.h"
 #include "server/server.h"
 
 namespace lockstep {
@@ -48,9 +49,7 @@ struct ServeOptions {
   std::string slot_directory;
   int64_t parallel = SchedulerOptions().parallel;
   int64_t queue_length = SchedulerOptions().queue_length;
-  std::string cache_directory;
-  int64_t cache_ram_mib = -1;
-  int64_t cache_disk_mib = CacheOptions().disk_bytes >> 20;
+  CacheFlags cache;
 
   void declare(Flags& flags) {
     model.declare(flags);
@@ -76,22 +75,13 @@ struct ServeOptions {
   void declare_scheduling(Flags& flags) {
     flags.integer("-np,--parallel", parallel, -1, kMostParallel, "Requests that run at once, each with all of -c");
     flags.integer("--queue", queue_length, 0, kLongestQueue, "Requests that may wait; more are refused");
-    flags.integer("-cram,--cache-ram", cache_ram_mib, -1, INT32_MAX,
-                  "MiB of memory for prefixes; -1 for 2048 or one full context, whichever is more");
-    flags.integer("--cache-disk", cache_disk_mib, 0, INT32_MAX, "MiB of disk for prefixes; 0 writes nothing");
-    flags.text("--cache-dir", "DIR", cache_directory, "Where they go (default: ~/.cache/lockstep/prefixes)");
+    cache.declare(flags);
     flags.text("--slot-save-path", "DIR", slot_directory, "Lets clients save and restore slots, in this folder");
   }
 
   void declare_defaults(Flags& flags) {
     api::RequestDefaults& defaults = service.defaults;
-    flags.text("--chat-format", "NAME", chat_format, "In place of the one that the file calls for");
-    flags.add({"-rea,--reasoning", "on|off|auto", "Whether the model thinks, where a request does not say",
-               [&defaults](const std::string& value) {
-                 if (value != "on" && value != "off" && value != "auto") fail("{:?} is not on, off or auto", value);
-                 defaults.thinking = value == "auto" ? std::nullopt : std::optional(value == "on");
-               }});
-    flags.text("--reasoning-effort", "LEVEL", defaults.effort, "Such as low, high or max");
+    declare_chat_flags(flags, chat_format, defaults.thinking, defaults.effort);
     flags.integer("-n,--predict,--n-predict", defaults.most_tokens, -1, INT32_MAX,
                   "The most tokens in a reply; -1 for as many as fit the context");
     declare_sampling_flags(flags, defaults.sampling, defaults.seed);
@@ -99,14 +89,8 @@ struct ServeOptions {
   }
 
   SchedulerOptions scheduler_options() const {
-    SchedulerOptions options{.queue_length = queue_length};
+    SchedulerOptions options{.queue_length = queue_length, .cache = cache.options()};
     if (parallel > 0) options.parallel = static_cast<int>(parallel);
-    if (cache_ram_mib >= 0) options.cache.ram_bytes = cache_ram_mib << 20;
-    options.cache.disk_bytes = cache_disk_mib << 20;
-    if (cache_disk_mib > 0) {
-      options.cache.directory = cache_directory;
-      if (cache_directory.empty()) options.cache.directory = hub::lockstep_cache_folder() / "prefixes";
-    }
     return options;
   }
 
@@ -124,16 +108,6 @@ struct ServeOptions {
                                      : std::filesystem::path(model.choice.file).stem().string();
   }
 };
-
-// Cached prefixes share the state that the plan set aside on each device, and the host's memory that it left over.
-SchedulerOptions within_plan(SchedulerOptions options, const LoadedEngine& loaded) {
-  for (int device = 0; device < std::ssize(loaded.plan.uses); ++device) {
-    const DeviceUse& use = loaded.plan.uses[device];
-    const int64_t spare = device == Layout::kCpu ? loaded.plan.machine.devices[device].available - use.total() : 0;
-    if (use.state > 0) options.cache.device_bytes[&loaded.placement->numbered(device)] = use.state + spare;
-  }
-  return options;
-}
 
 int serve(const ServeOptions& options) {
   const api::ServiceOptions service_options = options.service_options();
