@@ -36,7 +36,9 @@ inline SchedulerOptions within_plan(SchedulerOptions options, const LoadedEngine
   for (int device = 0; device < std::ssize(loaded.plan.uses); ++device) {
     const DeviceUse& use = loaded.plan.uses[device];
     const int64_t spare = device == Layout::kCpu ? loaded.plan.machine.devices[device].available - use.total() : 0;
-    if (use.state > 0) options.cache.device_bytes[&loaded.placement->numbered(device)] = use.state + spare;
+    if (use.state == 0) continue;
+    options.cache.device_bytes[&loaded.placement->numbered(device)] = use.state;
+    options.cache.spare_bytes[&loaded.placement->numbered(device)] = spare;
   }
   return options;
 }

@@ -27,6 +27,7 @@ PrefixCache::PrefixCache(const Engine& engine, const StateOwner& owner, const Sc
     : engine_(engine),
       parallel_(options.parallel),
       device_bytes_(options.cache.device_bytes),
+      spare_bytes_(options.cache.spare_bytes),
       ram_(ram_budget(owner, options.cache.ram_bytes)) {
   const CacheOptions& cache = options.cache;
   if (!cache.directory.empty() && cache.disk_bytes > 0) disk_.emplace(owner, cache.directory, cache.disk_bytes);
@@ -70,7 +71,7 @@ void PrefixCache::leave_room_for(std::span<const int64_t> lengths) {
   const std::span<const StreamSpec> specs = engine_.model().streams();
   for (const auto& [device, planned] : device_bytes_) {
     const int64_t beside_history = planned / parallel_ - history_bytes(specs, device, engine_.options().context_tokens);
-    int64_t spare = planned;
+    int64_t spare = planned + spare_bytes_[device];
     for (const int64_t length : lengths)
       spare -= std::max<int64_t>(0, beside_history) + history_bytes(specs, device, length);
     ram_.shrink(device, std::max<int64_t>(0, spare));

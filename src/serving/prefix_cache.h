@@ -40,6 +40,7 @@ class PrefixCache {
   const Engine& engine_;
   int parallel_;
   std::map<const Device*, int64_t> device_bytes_;
+  std::map<const Device*, int64_t> spare_bytes_;
   RamCache ram_;
   std::optional<DiskCache> disk_;
 };

@@ -15,7 +15,8 @@ struct CacheOptions {
   // What the plan set aside on a device for the state of `parallel` full contexts. Finished requests get the part that
   // running ones cannot use. A device that is not listed has no such limit.
   std::map<const Device*, int64_t> device_bytes;
-  std::filesystem::path directory;  // empty for no cache on disk
+  std::map<const Device*, int64_t> spare_bytes;  // what finished requests get on top of that, where the plan left any
+  std::filesystem::path directory;               // empty for no cache on disk
   int64_t disk_bytes = int64_t{16} << 30;
 };
 
