@@ -36,12 +36,19 @@ void Batch::add(std::unique_ptr<Task> task) {
   tasks_.push_back(std::move(task));
 }
 
-std::vector<const Sequence*> Batch::sequences() const {
-  std::vector<const Sequence*> all;
+void Batch::keep(const Sequence& sequence, int slot) {
+  slots_[slot] = {{sequence.tokens().begin(), sequence.tokens().end()}, is_foreign(sequence)};
+  cache_.keep(sequence);
+}
+
+Resumption Batch::find(std::span<const Token> prefix, int named_slot, int64_t length) {
+  std::vector<const Sequence*> running;
   for (const auto& task : tasks_) {
-    if (task->has_started()) all.push_back(&task->sequence());
+    if (task->has_started() && !task->outcome) running.push_back(&task->sequence());
   }
-  return all;
+  Resumption resumption(engine_.model(), prefix, named_slot >= 0 && slots_[named_slot].is_foreign);
+  cache_.offer_to(resumption, running, [&] { leave_room(length); });
+  return resumption;
 }
 
 void Batch::leave_room(int64_t extra_length) {
@@ -58,7 +65,7 @@ void Batch::start_if_ready(Task& task) {
   const auto reads_for_it = [&](const auto& other) { return !other->outcome && other->will_read_for(prefix); };
   if (std::ranges::any_of(tasks_, reads_for_it)) return;
   task.start_clock();
-  task.start(cache_.find(prefix, sequences(), [&] { leave_room(std::ssize(task.tokens())); }));
+  task.start(find(prefix, task.request().slot, std::ssize(task.tokens())));
   totals_.cached_tokens += task.usage().cached_tokens;
 }
 
@@ -147,11 +154,7 @@ Batch::Tasks Batch::retire() {
     if (!task->outcome && !task->channel().cancelled()) continue;
     const bool failed = task->outcome && std::holds_alternative<Failure>(*task->outcome);
     ++(failed ? totals_.failed_requests : task->outcome ? totals_.finished_requests : totals_.cancelled_requests);
-    if (!failed && task->has_advanced()) {
-      const std::span<const Token> tokens = task->sequence().tokens();
-      slots_[task->slot].assign(tokens.begin(), tokens.end());
-      cache_.keep(task->sequence());
-    }
+    if (!failed && task->has_advanced()) keep(task->sequence(), task->slot);
     retired.push_back(std::move(task));
   }
   std::erase(tasks_, nullptr);
@@ -165,7 +168,7 @@ void Batch::check_slot(int slot) const {
 
 SlotTransfer Batch::save_slot(int slot, const std::filesystem::path& file) {
   check_slot(slot);
-  Sequence sequence = cache_.find(slots_[slot], sequences(), [&] { leave_room(std::ssize(slots_[slot])); }).sequence();
+  Sequence sequence = find(slots_[slot].tokens, slot, std::ssize(slots_[slot].tokens)).sequence();
   store_.save(sequence, file);
   return {sequence.size(), StateLayout(sequence.specs(), sequence.size()).bytes};
 }
@@ -174,18 +177,19 @@ SlotTransfer Batch::restore_slot(int slot, const std::filesystem::path& file) {
   check_slot(slot);
   leave_room(engine_.options().context_tokens);
   const Sequence sequence = store_.restore(file);
-  if (sequence.foreign_tokens() > 0) {
-    log_line("note: {} was computed on another kind of device, so replies that use it may differ from a fresh run",
-             file.string());
+  if (is_foreign(sequence)) {
+    log_line(
+        "note: {} was computed on another kind of device, so only requests that name slot {} use it, and their replies "
+        "may differ from a fresh run",
+        file.string(), slot);
   }
-  slots_[slot].assign(sequence.tokens().begin(), sequence.tokens().end());
-  cache_.keep(sequence);
+  keep(sequence, slot);
   return {sequence.size(), StateLayout(sequence.specs(), sequence.size()).bytes};
 }
 
 int64_t Batch::erase_slot(int slot) {
   check_slot(slot);
-  const std::vector<Token> tokens = std::exchange(slots_[slot], {});
+  const std::vector<Token> tokens = std::exchange(slots_[slot], {}).tokens;
   cache_.forget(tokens);
   return std::ssize(tokens);
 }
@@ -199,7 +203,7 @@ SchedulerMetrics Batch::metrics() const {
 
 std::vector<SlotStatus> Batch::slots() const {
   std::vector<SlotStatus> status(slots_.size());
-  for (size_t slot = 0; slot < slots_.size(); ++slot) status[slot].tokens = std::ssize(slots_[slot]);
+  for (size_t slot = 0; slot < slots_.size(); ++slot) status[slot].tokens = std::ssize(slots_[slot].tokens);
   for (const auto& task : tasks_) status[task->slot] = {true, task->sequence().size()};
   return status;
 }

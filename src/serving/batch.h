@@ -39,8 +39,15 @@ class Batch {
     int64_t tokens;
   };
 
+  struct Slot {
+    std::vector<Token> tokens;
+    bool is_foreign = false;  // only then may a request that names the slot use state of another arithmetic
+  };
+
+  void keep(const Sequence& sequence, int slot);
+  // `length` is that of the sequence that will grow from it.
+  Resumption find(std::span<const Token> prefix, int named_slot, int64_t length);
   bool is_busy(int slot) const;
-  std::vector<const Sequence*> sequences() const;
   void leave_room(int64_t extra_length = 0);
   void start_if_ready(Task& task);
   std::vector<Turn> plan_step();
@@ -53,7 +60,7 @@ class Batch {
   PrefixCache cache_;
   Pacer pacer_;
   Tasks tasks_;
-  std::vector<std::vector<Token>> slots_;
+  std::vector<Slot> slots_;
   SchedulerMetrics totals_;
 };
 

@@ -47,7 +47,7 @@ void make_private_folders(const fs::path& root, const fs::path& path) {
 
 // The files get a folder of their own, so that nothing else in `path` is ever deleted.
 CacheDirectory::CacheDirectory(const fs::path& path, int64_t most_bytes)
-    : root_(path), path_(path / "prefixes"), most_bytes_(most_bytes) {
+    : root_(path), path_(path / "lockstep-rows"), most_bytes_(most_bytes) {
   make_private_folders(root_, path_);
   writer_ = std::thread([this] { work(); });
 }

@@ -121,7 +121,7 @@ void DiskCache::offer_to(Resumption& resumption) {
 }
 
 void DiskCache::insert(const Sequence& sequence, bool with_end) {
-  if (sequence.foreign_tokens() > 0) return;
+  if (is_foreign(sequence)) return;
   std::erase_if(backlog_, [&](const Noted& noted) {
     return !noted.with_end && common_length(noted.sequence.tokens(), sequence.tokens()) == noted.sequence.size();
   });

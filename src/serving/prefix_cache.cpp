@@ -9,7 +9,7 @@ int64_t ram_budget(const StateOwner& owner, int64_t given) {
   if (given >= 0) return given;
   // Twice the rows leaves room for part-filled pages, snapshots and a side request.
   const StateLayout full(owner.specs, owner.context_tokens);
-  return std::max(int64_t{2} << 30, 2 * (full.bytes + 8 * full.tail_bytes));
+  return std::max(int64_t{2} << 30, 2 * (full.bytes + kMostSnapshots * full.tail_bytes));
 }
 
 int64_t history_bytes(std::span<const StreamSpec> specs, const Device* device, int64_t tokens) {
@@ -44,14 +44,12 @@ void PrefixCache::use_disk(const std::function<void(DiskCache&)>& use) {
   }
 }
 
-Resumption PrefixCache::find(std::span<const Token> prefix, std::span<const Sequence* const> running,
-                             const std::function<void()>& make_room) {
-  Resumption resumption(engine_.model().streams(), engine_.model().layers(), prefix);
+void PrefixCache::offer_to(Resumption& resumption, std::span<const Sequence* const> running,
+                           const std::function<void()>& make_room) {
   ram_.offer_to(resumption);
   for (const Sequence* sequence : running) resumption.offer(*sequence);
   make_room();
   use_disk([&](DiskCache& disk) { disk.offer_to(resumption); });
-  return resumption;
 }
 
 void PrefixCache::keep(const Sequence& sequence) {

@@ -12,10 +12,10 @@ class PrefixCache {
  public:
   PrefixCache(const Engine& engine, const StateOwner& owner, const SchedulerOptions& options);
 
-  // The best start for the token after `prefix`, from the cache or from a running sequence. `make_room` is called
-  // once the best in memory is safe from eviction, before the disk adds to it.
-  Resumption find(std::span<const Token> prefix, std::span<const Sequence* const> running,
-                  const std::function<void()>& make_room);
+  // Offers what is cached and the running sequences. `make_room` is called once the best in memory is safe from
+  // eviction, before the disk adds to it.
+  void offer_to(Resumption& resumption, std::span<const Sequence* const> running,
+                const std::function<void()>& make_room);
 
   // A sequence that has stopped growing.
   void keep(const Sequence& sequence);

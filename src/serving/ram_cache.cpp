@@ -24,13 +24,15 @@ void RamCache::offer_to(Resumption& resumption) const {
 void RamCache::insert(const Sequence& sequence) {
   if (sequence.size() == 0) return;
   // Of a conversation's earlier turns only the last stays, for its tails: a client may answer that turn anew.
+  const auto is_earlier_turn = [&](const Sequence& entry) {
+    return is_foreign(entry) == is_foreign(sequence) && is_prefix(entry, sequence.tokens());
+  };
   int64_t last_turn = 0;
   for (const Sequence& entry : entries_) {
-    if (entry.size() < sequence.size() && is_prefix(entry, sequence.tokens()))
-      last_turn = std::max(last_turn, entry.size());
+    if (entry.size() < sequence.size() && is_earlier_turn(entry)) last_turn = std::max(last_turn, entry.size());
   }
   for (auto entry = entries_.begin(); entry != entries_.end();) {
-    entry = entry->size() != last_turn && is_prefix(*entry, sequence.tokens()) ? erase(entry) : std::next(entry);
+    entry = entry->size() != last_turn && is_earlier_turn(*entry) ? erase(entry) : std::next(entry);
   }
   count(entries_.emplace_back(sequence), +1);
   while (bytes_ > most_bytes_ || entries() > kMostEntries) erase(entries_.begin());

@@ -4,12 +4,12 @@
 
 namespace lockstep {
 
-Resumption::Resumption(std::span<const StreamSpec> specs, int layers, std::span<const Token> prefix)
-    : layers_(layers), prefix_(prefix), best_(specs) {}
+Resumption::Resumption(const Model& model, std::span<const Token> prefix, bool takes_foreign)
+    : layers_(model.layers()), prefix_(prefix), takes_foreign_(takes_foreign), best_(model.streams()) {}
 
 void Resumption::offer(const Sequence& candidate) {
   const int64_t shared = common_length(candidate.tokens(), prefix_);
-  if (shared <= cached_) return;
+  if (shared <= cached_ || (is_foreign(candidate) && !takes_foreign_)) return;
   Sequence fork = candidate;
   fork.cut(shared);
 

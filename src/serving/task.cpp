@@ -8,12 +8,14 @@ namespace {
 
 // A sequence keeps no more snapshots than this, and each pause costs a pass.
 constexpr size_t kMostPauses = 6;
+constexpr size_t kMostReplySnapshots = 3;
 
 }  // namespace
 
 Task::Task(const Engine& engine, const Tokenizer& tokenizer, GenerationRequest request,
            std::shared_ptr<EventChannel> channel)
     : engine_(engine),
+      tokenizer_(tokenizer),
       request_(std::move(request)),
       channel_(std::move(channel)),
       reply_(request_, tokenizer, engine.options().context_tokens),
@@ -38,7 +40,6 @@ void Task::start(const Resumption& from) {
 }
 
 void Task::add_pause(int64_t position) {
-  if (std::ranges::none_of(sequence_.specs(), &StreamSpec::is_tail)) return;
   if (position < sequence_.size() || pauses_.size() == kMostPauses) return;
   // A snapshot serves the positions in its rollback reserve too.
   const auto next = pauses_.lower_bound(position);
@@ -48,10 +49,10 @@ void Task::add_pause(int64_t position) {
 }
 
 bool Task::will_read_for(std::span<const Token> prefix) {
-  if (!is_reading()) return false;
+  if (!is_reading() || is_foreign(sequence_)) return false;
   const int64_t shared = common_length(request_.prompt, prefix);
   if (shared - usage_.cached_tokens < kWorthSharing || job().position() >= shared) return false;
-  add_pause(shared);
+  if (std::ranges::any_of(sequence_.specs(), &StreamSpec::is_tail)) add_pause(shared);
   return true;
 }
 
@@ -72,7 +73,11 @@ Task::Reached Task::advance() {
   if (was_reading) report_progress(job_->position());
   if (job_->remaining() > 0) return was_reading ? Reached::Chunk : Reached::Nothing;
   job_.reset();
-  if (was_reading) sequence_.snapshot();
+  if (was_reading) {
+    sequence_.snapshot();
+  } else {
+    snapshot_at_markup();
+  }
   if (!pauses_.empty()) {
     pauses_.erase(pauses_.begin());
     return Reached::Pause;
@@ -80,6 +85,16 @@ Task::Reached Task::advance() {
   if (!all_finite(logits_)) return Reached::BadLogits;
   draw();
   return was_reading ? Reached::Pause : Reached::Nothing;
+}
+
+// A client that writes a tool call anew parts from the reply soon after the markup that ends the reasoning or opens the
+// call. A snapshot there saves replaying the reasoning.
+void Task::snapshot_at_markup() {
+  if (!tokenizer_.is_markup(tokens_.back()) || reply_snapshots_.size() == kMostReplySnapshots) return;
+  const int64_t last = reply_snapshots_.empty() ? usage_.prompt_tokens : reply_snapshots_.back();
+  if (sequence_.size() - last < kWorthSharing) return;
+  sequence_.snapshot();
+  reply_snapshots_.push_back(sequence_.size());
 }
 
 void Task::report_progress(int64_t done) {

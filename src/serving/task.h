@@ -37,7 +37,7 @@ class Task {
   bool has_started() const { return started_; }
   bool has_advanced() const { return advanced_; }
   bool is_reading() const { return started_ && reply_.generated() == 0; }
-  // Whether another prompt should wait for this one to read what they share. If so, this one pauses there.
+  // Whether another prompt should wait for this one to read what they share. If so, its tails are kept there.
   bool will_read_for(std::span<const Token> prefix);
 
   // The job in hand, which has tokens left.
@@ -57,16 +57,19 @@ class Task {
 
  private:
   void add_pause(int64_t position);
+  void snapshot_at_markup();
   void report_progress(int64_t done);
   void draw();
 
   const Engine& engine_;
+  const Tokenizer& tokenizer_;
   GenerationRequest request_;
   std::shared_ptr<EventChannel> channel_;
   Reply reply_;
   std::vector<Token> tokens_;  // the prompt, then the reply
   Sequence sequence_;
   std::set<int64_t> pauses_;  // those ahead
+  std::vector<int64_t> reply_snapshots_;
   std::optional<Job> job_;
   std::vector<float> logits_;
   Usage usage_;

@@ -133,6 +133,10 @@ bool Tokenizer::is_control(Token token) const {
   return tables_->vocabulary.is_control(checked_token(token, tables_->vocabulary));
 }
 
+bool Tokenizer::is_markup(Token token) const {
+  return is_control(token) || tables_->vocabulary.type(token) == TokenType::UserDefined;
+}
+
 bool Tokenizer::ends_generation(Token token) const { return std::ranges::count(tables_->ends, token) > 0; }
 
 std::optional<Token> Tokenizer::bos() const { return tables_->bos; }

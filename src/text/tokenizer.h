@@ -38,6 +38,7 @@ class Tokenizer {
   std::string decode(std::span<const Token> tokens) const;
 
   bool is_control(Token token) const;
+  bool is_markup(Token token) const;  // a control or user-defined token
   bool ends_generation(Token token) const;
   std::optional<Token> bos() const;
   // The token whose piece is exactly `text`.
