@@ -1,0 +1,1 @@
+lockstep_tests(serving lockstep_serving)
