@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <cstring>
+#include <fstream>
 
 #include "base/stopwatch.h"
 
@@ -21,6 +22,13 @@ double best_rate(ThreadPool& workers, int64_t tasks, const Task& task) {
   return best;
 }
 
+// So much that little of it is found in the last cache when it is read again.
+int64_t uncached_bytes() {
+  int64_t cache_kibibytes = 0;
+  std::ifstream("/sys/devices/system/cpu/cpu0/cache/index3/size") >> cache_kibibytes;
+  return std::max<int64_t>(512 << 20, 8 * (cache_kibibytes << 10));
+}
+
 }  // namespace
 
 double CpuLimits::seconds_for(const Work& work) const {
@@ -31,14 +39,14 @@ double CpuLimits::seconds_for(const Work& work) const {
 
 CpuLimits measure_limits(CpuDevice& device) {
   constexpr int64_t kPiece = 2 << 20;
-  constexpr int64_t kPieces = 256;  // larger than any processor's caches, but for the very largest
+  const int64_t pieces = uncached_bytes() / kPiece;
   const ProbeKernels probes = probe_kernels();
   ThreadPool& workers = device.workers();
-  const Buffer memory = device.allocate(kPieces * kPiece);
-  workers.run(kPieces, [&](int64_t piece, int) { std::memset(memory.get() + piece * kPiece, 1, kPiece); });
+  const Buffer memory = device.allocate(pieces * kPiece);
+  workers.run(pieces, [&](int64_t piece, int) { std::memset(memory.get() + piece * kPiece, 1, kPiece); });
 
   CpuLimits limits;
-  limits.per_second.bytes = best_rate(workers, kPieces, [&](int64_t piece) {
+  limits.per_second.bytes = best_rate(workers, pieces, [&](int64_t piece) {
     probes.read(memory.get() + piece * kPiece, kPiece);
     return kPiece;
   });
