@@ -40,8 +40,9 @@ void ThreadPool::stop() {
   for (std::thread& worker : workers_) worker.join();
 }
 
-void ThreadPool::dispatch(int64_t count, const void* task, Call call) {
+void ThreadPool::dispatch(int64_t count, const void* task, Call call, const Errand& errand) {
   if (count <= 1 || workers_.empty()) {
+    if (errand) errand();
     for (int64_t index = 0; index < count; ++index) call(task, index, 0);
     return;
   }
@@ -54,23 +55,32 @@ void ThreadPool::dispatch(int64_t count, const void* task, Call call) {
     ++wake_ups_;
     wake_ups_.notify_all();
   }
+  try {
+    if (errand) errand();
+  } catch (...) {
+    keep_failure();
+  }
   take_tasks(0);
   for (int64_t round = 0; unfinished_ > 0; ++round) relax(round);
   if (failure_) std::rethrow_exception(std::exchange(failure_, nullptr));
 }
 
+void ThreadPool::keep_failure() {
+  const std::lock_guard lock(failure_mutex_);
+  if (!failure_) failure_ = std::current_exception();
+}
+
+// The run cannot end before these tasks are reported, so all of them belong to it.
 void ThreadPool::take_tasks(int worker) {
-  for (int64_t left = unclaimed_; left > 0;) {
-    if (!unclaimed_.compare_exchange_weak(left, left - 1)) continue;
+  int64_t taken = 0;
+  for (int64_t left = unclaimed_--; left > 0; left = unclaimed_--, ++taken) {
     try {
       call_(task_, count_ - left, worker);
     } catch (...) {
-      const std::lock_guard lock(failure_mutex_);
-      if (!failure_) failure_ = std::current_exception();
+      keep_failure();
     }
-    --unfinished_;
-    left = unclaimed_;
   }
+  if (taken > 0) unfinished_ -= taken;
 }
 
 void ThreadPool::work(int worker) {
@@ -78,12 +88,12 @@ void ThreadPool::work(int worker) {
   while (!stopping_) {
     take_tasks(worker);
     const auto deadline = Clock::now() + kSpinTime;
-    for (int64_t round = 0; unclaimed_ == 0 && !stopping_; ++round) {
+    for (int64_t round = 0; unclaimed_ <= 0 && !stopping_; ++round) {
       relax(round);
       if (round % 64 != 63 || Clock::now() < deadline) continue;
       const uint32_t seen = wake_ups_;
       ++sleepers_;
-      if (unclaimed_ == 0 && !stopping_) wake_ups_.wait(seen);
+      if (unclaimed_ <= 0 && !stopping_) wake_ups_.wait(seen);
       --sleepers_;
       break;
     }

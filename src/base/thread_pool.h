@@ -3,11 +3,14 @@
 #include <atomic>
 #include <cstdint>
 #include <exception>
+#include <functional>
 #include <mutex>
 #include <thread>
 #include <vector>
 
 namespace lockstep {
+
+using Errand = std::function<void()>;
 
 // Persistent workers that take tasks from one counter. A run waits for its tasks, not for the workers, so a worker that
 // the system has put aside delays nothing. Idle workers spin briefly and then sleep.
@@ -20,16 +23,19 @@ class ThreadPool {
 
   // Calls task(index, worker) for each index below `count`, handed out in ascending order, and rethrows the first
   // exception. `worker` is below threads() and is not shared by tasks that run at the same time. Not reentrant.
+  // The calling thread runs the errand, if there is one, while the others begin.
   template <class Task>
-  void run(int64_t count, const Task& task) {
-    dispatch(count, &task,
-             [](const void* self, int64_t index, int worker) { (*static_cast<const Task*>(self))(index, worker); });
+  void run(int64_t count, const Task& task, const Errand& errand = {}) {
+    dispatch(
+        count, &task,
+        [](const void* self, int64_t index, int worker) { (*static_cast<const Task*>(self))(index, worker); }, errand);
   }
 
  private:
   using Call = void (*)(const void* task, int64_t index, int worker);
 
-  void dispatch(int64_t count, const void* task, Call call);
+  void dispatch(int64_t count, const void* task, Call call, const Errand& errand);
+  void keep_failure();
   void take_tasks(int worker);
   void work(int worker);
   void stop();
@@ -39,7 +45,7 @@ class ThreadPool {
   Call call_ = nullptr;
   int64_t count_ = 0;
 
-  alignas(64) std::atomic<int64_t> unclaimed_ = 0;
+  alignas(64) std::atomic<int64_t> unclaimed_ = 0;  // claims that come too late take it below zero
   alignas(64) std::atomic<int64_t> unfinished_ = 0;
   alignas(64) std::atomic<uint32_t> wake_ups_ = 0;
   std::atomic<int> sleepers_ = 0;

@@ -34,6 +34,20 @@ TEST(ThreadPool, RethrowsATasksErrorAndGoesOn) {
   EXPECT_EQ(count, 50);
 }
 
+TEST(ThreadPool, RunsTheErrandOnTheCallerWhileTheOthersWork) {
+  ThreadPool pool(3);
+  std::atomic<int> done = 0;
+  const auto task = [&](int64_t, int) { ++done; };
+  const auto errand = [&, caller = std::this_thread::get_id()] {
+    EXPECT_EQ(std::this_thread::get_id(), caller);
+    while (done < 20) std::this_thread::yield();
+    fail("the errand");
+  };
+  EXPECT_ERROR(pool.run(20, task, errand), "the errand");
+  EXPECT_ERROR(pool.run(0, task, errand), "the errand");
+  EXPECT_EQ(done, 20);
+}
+
 TEST(ThreadPool, WakesWorkersThatFellAsleep) {
   ThreadPool pool(2);
   std::this_thread::sleep_for(std::chrono::milliseconds(20));

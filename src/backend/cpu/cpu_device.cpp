@@ -78,8 +78,9 @@ void CpuDevice::attend(const Attention& attention, View out) { attend_on_cpu(*th
 
 void CpuDevice::select(const Indexing& indexing, IndexView selection) { select_on_cpu(*this, indexing, selection); }
 
-void CpuDevice::run_experts(const ExpertLayout& layout, std::span<const ExpertJob> jobs, View x, View out) {
-  run_experts_on_cpu(*this, layout, jobs, x, out);
+void CpuDevice::run_experts(const ExpertLayout& layout, std::span<const ExpertJob> jobs, View x, View out,
+                            Errand errand) {
+  run_experts_on_cpu(*this, layout, jobs, x, out, std::move(errand));
 }
 
 std::unique_ptr<Device> make_cpu_device(int threads) { return std::make_unique<CpuDevice>(threads); }

@@ -31,7 +31,8 @@ class CpuDevice : public HostDevice {
   void attend(const Attention& attention, View out) override;
   void select(const Indexing& indexing, IndexView selection) override;
 
-  void run_experts(const ExpertLayout& layout, std::span<const ExpertJob> jobs, View x, View out);
+  // The errand is run once, beside the first products, and must not use this device.
+  void run_experts(const ExpertLayout& layout, std::span<const ExpertJob> jobs, View x, View out, Errand errand = {});
 
   Work& work() { return work_; }  // a running total
 

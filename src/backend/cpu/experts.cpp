@@ -1,6 +1,8 @@
 #include "backend/cpu/experts.h"
 
+#include <algorithm>
 #include <numeric>
+#include <utility>
 
 #include "backend/cpu/packed_experts.h"
 #include "backend/cpu/products.h"
@@ -37,7 +39,7 @@ void for_each_wave(std::span<const ExpertJob> jobs, int64_t most_rows, const Run
 
 // `space` has expert_scratch_bytes(rows).
 void run_wave(CpuDevice& device, const ExpertLayout& layout, std::span<const ExpertJob> wave, int64_t rows, View x,
-              View out, std::byte* space) {
+              View out, std::byte* space, const Errand& errand = {}) {
   const int64_t stride = hidden_stride(layout);
   const View gate{reinterpret_cast<float*>(space), rows, 1, layout.hidden, stride, layout.hidden};
   View up = gate;
@@ -45,22 +47,28 @@ void run_wave(CpuDevice& device, const ExpertLayout& layout, std::span<const Exp
   ProductBatch batch(device, space + rows * stride * sizeof(float));
 
   int64_t row = 0;
+  std::span<const int32_t> prepared;  // in decoding, every expert has the same token
+  ProductBatch::Panel for_gate{};
+  ProductBatch::Panel for_up{};
   for (const ExpertJob& job : wave) {
     const int64_t count = std::ssize(job.tokens);
-    const ProductBatch::Panel input = batch.add_input(layout.gate.type, x, job.tokens);
-    batch.add_product(input, job.weights + layout.gate.offset, gate.token_range(row, count));
-    batch.add_product(layout.up.type == layout.gate.type ? input : batch.add_input(layout.up.type, x, job.tokens),
-                      job.weights + layout.up.offset, up.token_range(row, count));
+    if (!std::ranges::equal(job.tokens, prepared)) {
+      prepared = job.tokens;
+      for_gate = batch.add_input(layout.gate.type, x, prepared);
+      for_up = layout.up.type == layout.gate.type ? for_gate : batch.add_input(layout.up.type, x, prepared);
+    }
+    batch.add_product(for_gate, job.weights + layout.gate.offset, gate.token_range(row, count));
+    batch.add_product(for_up, job.weights + layout.up.offset, up.token_range(row, count));
     row += count;
   }
-  batch.run();
-  device.swiglu(gate, up, layout.limit);
+  batch.run(errand);
 
   row = 0;
   for (const ExpertJob& job : wave) {
     const int64_t count = std::ssize(job.tokens);
-    batch.add_product(batch.add_input(layout.down.type, gate.token_range(row, count)), job.weights + layout.down.offset,
-                      out.token_range(job.first_row, count));
+    const ProductBatch::Panel input =
+        batch.add_gated_input(layout.down.type, gate.token_range(row, count), up.token_range(row, count), layout.limit);
+    batch.add_product(input, job.weights + layout.down.offset, out.token_range(job.first_row, count));
     row += count;
   }
   batch.run();
@@ -152,15 +160,16 @@ int64_t expert_scratch_bytes(const ExpertLayout& layout, int64_t rows) {
 }
 
 void run_experts_on_cpu(CpuDevice& device, const ExpertLayout& layout, std::span<const ExpertJob> jobs, View x,
-                        View out) {
+                        View out, Errand errand) {
   int64_t total = 0;
   for (const ExpertJob& job : jobs) total += std::ssize(job.tokens);
-  if (total == 0) return;
+  if (total == 0) return errand ? errand() : void();
   device.work().bytes += static_cast<double>(std::ssize(jobs) * layout.bytes);
   const Scratch::Scope scope(device.scratch());
   auto* space = device.scratch().take<std::byte>(expert_scratch_bytes(layout, total));
-  for_each_wave(jobs, expert_wave_rows(layout),
-                [&](std::span<ExpertJob> wave, int64_t rows) { run_wave(device, layout, wave, rows, x, out, space); });
+  for_each_wave(jobs, expert_wave_rows(layout), [&](std::span<ExpertJob> wave, int64_t rows) {
+    run_wave(device, layout, wave, rows, x, out, space, std::exchange(errand, nullptr));
+  });
 }
 
 std::unique_ptr<Experts> make_cpu_experts(CpuDevice& device, const ExpertSources& sources) {

@@ -11,7 +11,7 @@ int64_t expert_wave_rows(const ExpertLayout& layout);
 int64_t expert_scratch_bytes(const ExpertLayout& layout, int64_t rows);
 
 void run_experts_on_cpu(CpuDevice& device, const ExpertLayout& layout, std::span<const ExpertJob> jobs, View x,
-                        View out);
+                        View out, Errand errand);
 
 std::unique_ptr<Experts> make_cpu_experts(CpuDevice& device, const ExpertSources& sources);
 

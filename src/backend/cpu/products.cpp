@@ -61,19 +61,31 @@ ProductBatch::Panel ProductBatch::add_input(TensorType type, View x, std::span<c
   return panels_.back();
 }
 
+ProductBatch::Panel ProductBatch::add_gated_input(TensorType type, View gate, View up, float limit) {
+  const Panel panel = add_input(type, gate);
+  for (InputRow& row : std::span(rows_).last(gate.tokens)) {
+    row.up = up.at(row.token);
+    row.limit = limit;
+  }
+  return panel;
+}
+
 void ProductBatch::add_product(const Panel& panel, const std::byte* tiles, View out) {
   products_.push_back({panel, tiles, out});
   device_.work().products_of(panel.kernel.multiplier) += static_cast<double>(out.tokens * out.width * panel.columns);
 }
 
-void ProductBatch::run() {
+void ProductBatch::run(const Errand& errand) {
+  assert(!errand || !rows_.empty());
   if (rows_.empty()) return;
-  device_.for_each(std::ssize(rows_), 2 * panels_[0].columns, [&](int64_t index) {
+  const int64_t column_cost = rows_[0].up != nullptr ? 16 : 2;
+  device_.for_each(std::ssize(rows_), column_cost * panels_[0].columns, [&](int64_t index) {
     const InputRow& row = rows_[index];
     const Panel& panel = panels_[row.panel];
+    if (row.up != nullptr) device_.row_kernels().swiglu(row.x, row.up, panel.columns, row.limit);
     panel.kernel.prepare(row.x, panel.columns, panel.records, row.token, row.tokens);
   });
-  multiply_all();
+  multiply_all(errand);
   free_ = space_;
   panels_.clear();
   rows_.clear();
@@ -81,7 +93,7 @@ void ProductBatch::run() {
 }
 
 // Tasks start large, for long sequential reads, and shrink towards the end, so that the threads finish together.
-void ProductBatch::multiply_all() {
+void ProductBatch::multiply_all(const Errand& errand) {
   // Up to a few tokens, reading the weights takes the time.
   const auto tile_cost = [](const PanelProduct& p) { return p.panel.columns * std::max<int64_t>(p.out.tokens, 4); };
   constexpr int64_t kLeastCost = 8192;  // some 3 microseconds
@@ -102,14 +114,17 @@ void ProductBatch::multiply_all() {
       remaining -= tasks.back().tiles * tile_cost(product);
     }
   }
-  device_.workers().run(std::ssize(tasks), [&](int64_t index, int) {
-    const auto& [product, first_tile, tiles] = tasks[index];
-    const Panel& panel = product->panel;
-    const int64_t first_row = first_tile * kTileRows;
-    panel.kernel.multiply(product->tiles + first_tile * tile_bytes(panel.type, panel.columns), panel.columns,
-                          panel.records,
-                          product->out.columns(first_row, std::min(tiles * kTileRows, product->out.width - first_row)));
-  });
+  device_.workers().run(
+      std::ssize(tasks),
+      [&](int64_t index, int) {
+        const auto& [product, first_tile, tiles] = tasks[index];
+        const Panel& panel = product->panel;
+        const int64_t first_row = first_tile * kTileRows;
+        panel.kernel.multiply(
+            product->tiles + first_tile * tile_bytes(panel.type, panel.columns), panel.columns, panel.records,
+            product->out.columns(first_row, std::min(tiles * kTileRows, product->out.width - first_row)));
+      },
+      errand);
 }
 
 int64_t multiply_scratch_bytes(View x, std::span<const Product> products) {

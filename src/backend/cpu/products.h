@@ -39,16 +39,20 @@ class ProductBatch {
 
   // Up to kPanelTokens rows of `x`, all of them or those listed, for matrices of `type`.
   Panel add_input(TensorType type, View x, std::span<const int32_t> listed = {});
+  // swiglu(gate, up), which is left in `gate`. One core then fetches a row once, for that and for preparing it.
+  Panel add_gated_input(TensorType type, View gate, View up, float limit);
   void add_product(const Panel& panel, const std::byte* tiles, View out);
-  // Leaves the batch empty.
-  void run();
+  // Leaves the batch empty. The errand is run while the other threads multiply.
+  void run(const Errand& errand = {});
 
  private:
   struct InputRow {
-    const float* x;
+    float* x;
     int32_t panel;
     int16_t token;
     int16_t tokens;
+    const float* up = nullptr;
+    float limit = 0;
   };
   struct PanelProduct {
     Panel panel;
@@ -56,7 +60,7 @@ class ProductBatch {
     View out;
   };
 
-  void multiply_all();
+  void multiply_all(const Errand& errand);
 
   CpuDevice& device_;
   std::byte* space_;
