@@ -16,22 +16,41 @@ namespace {
 
 using Shares = std::span<const ExpertShare>;
 
-// A wave's buffers, and the rows handed out so far: first the accelerator's, then the CPU's.
+// A wave's buffers, and the rows handed out so far.
 struct Wave {
   View x;
   View host_x;
   ExpertRows rows;
-  int64_t next_row = 0;
+  double sequel;  // the rows of the step's later waves, as a share of a wave
+  int64_t device_rows = 0;
+  int64_t host_rows = 0;
 
-  // `first_row` is the number of the first row of the buffer that the job writes.
-  ExpertJob job(const ExpertShare& share, const std::byte* weights, int64_t first_row = 0) {
-    const ExpertJob made{weights, share.tokens, next_row - first_row};
+  ExpertJob device_job(const ExpertShare& share, const std::byte* weights) {
+    return job(share, weights, device_rows, 0);
+  }
+  ExpertJob host_job(const ExpertShare& share, const std::byte* weights) {
+    return job(share, weights, host_rows, rows.device_rows.tokens);
+  }
+
+  ExpertJob job(const ExpertShare& share, const std::byte* weights, int64_t& next_row, int64_t first_place) const {
+    const ExpertJob made{weights, share.tokens, next_row};
     for (size_t i = 0; i < share.tokens.size(); ++i) {
-      rows.places.at(share.tokens[i])[share.slots[i]] = static_cast<int32_t>(next_row++);
+      rows.places.at(share.tokens[i])[share.slots[i]] = static_cast<int32_t>(first_place + next_row++);
     }
     return made;
   }
 };
+
+std::vector<int64_t> row_counts(Shares shares) {
+  std::vector<int64_t> counts;
+  for (const ExpertShare& share : shares) counts.push_back(std::ssize(share.tokens));
+  return counts;
+}
+
+int64_t total_rows(Shares shares) {
+  const std::vector<int64_t> counts = row_counts(shares);
+  return std::reduce(counts.begin(), counts.end());
+}
 
 class DividedExperts : public Experts {
  public:
@@ -71,27 +90,29 @@ class DividedExperts : public Experts {
     device_.copy(x, joined.columns(0, x.width));
     device_.copy(chosen.bits_as<float>(), joined.columns(x.width, chosen.width));
     device_.download(joined.data, input.data, 4 * x.tokens * shape.input_width());
-    other_work();
 
     const ExpertStep step(input.columns(x.width, chosen.width).bits_as<int32_t>(), count_, shape.wave_rows);
     make_ready(step.experts());
     slots_.begin_step(step.rows_by_expert(), x.tokens);
 
     std::array<Accelerator::Mark, 2> summed;
+    int64_t later_rows = x.tokens * chosen.width;
     for (int64_t index = 0; index < std::ssize(step.waves()); ++index) {
       const int64_t turn = index % shape.turns;
       device_.wait(summed[turn]);
       float* const buffer = input.at(x.tokens) + turn * shape.turn_floats();
       const View places = View::dense(buffer + shape.wave_rows * x.width, x.tokens, 1, chosen.width);
+      later_rows -= total_rows(step.waves()[index]);
       Wave wave{.x = x,
                 .host_x = input.columns(0, x.width),
                 .rows = {.device_rows = View::dense(on_device, shape.wave_rows, 1, x.width),
                          .host_rows = View::dense(buffer, shape.wave_rows, 1, x.width),
                          .places = places.bits_as<int32_t>(),
                          .weights = weights,
-                         .continued = index > 0}};
+                         .continued = index > 0},
+                .sequel = static_cast<double>(later_rows) / static_cast<double>(shape.wave_rows)};
       std::fill_n(wave.rows.places.data, x.tokens * chosen.width, ExpertRows::kAbsent);
-      run_wave(step.waves()[index], wave, index + 1 == std::ssize(step.waves()));
+      run_wave(step.waves()[index], wave, index == 0 ? other_work : Errand());
       device_.combine(wave.rows, out);
       if (index + shape.turns < std::ssize(step.waves())) summed[turn] = device_.mark(Queue::Operations);
     }
@@ -119,34 +140,44 @@ class DividedExperts : public Experts {
     bus_.measure({packed_.expert(experts[0]), static_cast<size_t>(layout_.bytes)});
   }
 
-  void run_wave(Shares shares, Wave& wave, bool is_last) {
+  void run_wave(Shares shares, Wave& wave, const Errand& other_work) {
     // The held ones, then the others by falling rows: an upload costs the same however many rows it serves.
+    const auto is_held = [&](const ExpertShare& share) { return slots_.slot_of(share.expert).has_value(); };
     std::vector<ExpertShare> sorted(shares.begin(), shares.end());
     std::ranges::sort(sorted, std::greater(), [&](const ExpertShare& share) {
-      return std::tuple(slots_.slot_of(share.expert).has_value(), share.tokens.size(), slots_.score(share.expert));
+      return std::tuple(is_held(share), share.tokens.size(), slots_.score(share.expert));
     });
-    std::vector<int64_t> missing_rows;
-    for (const ExpertShare& share : sorted) {
-      if (!slots_.slot_of(share.expert)) missing_rows.push_back(std::ssize(share.tokens));
-    }
-    const Shares missing = Shares(sorted).last(missing_rows.size());
+    const Shares held = Shares(sorted).first(std::ranges::count_if(sorted, is_held));
+    Errand at_hand = [&] {
+      if (other_work) other_work();
+      run_held(held, wave);
+    };
+    Shares missing = Shares(sorted).subspan(held.size());
+    if (missing.empty()) return at_hand();
+    while (!missing.empty()) missing = run_round(missing, wave, std::exchange(at_hand, [] {}));
+  }
+
+  // The bus takes experts from the front and the CPU from the back. Returns those that are left for another round.
+  // `at_hand` queues the accelerator's work that needs no upload.
+  Shares run_round(Shares missing, Wave& wave, const Errand& at_hand) {
     const double backlog = bus_.backlog();
-    const int64_t uploads = bus_.rates().worth_uploading(layout_.bytes, missing_rows, backlog);
-    const Shares for_cpu = missing.subspan(uploads);
+    const ExpertRates::Round round = bus_.rates().divide(layout_.bytes, row_counts(missing), backlog, wave.sequel);
+    const Shares for_cpu = missing.last(round.on_cpu);
+    const Shares left = missing.subspan(round.uploads, missing.size() - round.uploads - round.on_cpu);
 
     const Stopwatch watch;
-    run_held(Shares(sorted).first(sorted.size() - missing.size()), wave);
-    const Accelerator::Mark done = run_uploaded(missing.first(uploads), wave);
-    if (is_last && backlog == 0 && !for_cpu.empty()) {
+    Accelerator::Mark done;
+    run_on_cpu(for_cpu, wave, [&] {
+      done = run_uploaded(missing.first(round.uploads), wave, at_hand);
+      if (wave.sequel > 0 || !left.empty() || backlog > 0 || for_cpu.empty()) return;
       prefetch(
           std::ranges::max(for_cpu, {}, [&](const ExpertShare& share) { return slots_.score(share.expert); }).expert);
-    }
-    if (missing.empty()) return;
-    run_on_cpu(for_cpu, wave);
+    });
 
-    const double due = backlog + static_cast<double>(uploads) * bus_.rates().upload_time(layout_.bytes);
+    const double due = backlog + static_cast<double>(round.uploads) * bus_.rates().upload_time(layout_.bytes);
     const bool finished = device_.reached(done);
     if (finished || watch.seconds() > due) bus_.rates().observed_device(!finished);
+    return left;
   }
 
   void run_held(Shares shares, Wave& wave) {
@@ -154,13 +185,14 @@ class DividedExperts : public Experts {
     if (prefetched_) device_.hold(Queue::Operations, *std::exchange(prefetched_, std::nullopt));
     std::vector<ExpertJob> jobs;
     for (const ExpertShare& share : shares)
-      jobs.push_back(wave.job(share, slot_address(*slots_.slot_of(share.expert))));
+      jobs.push_back(wave.device_job(share, slot_address(*slots_.slot_of(share.expert))));
     device_.run_experts(layout_, jobs, wave.x, wave.rows.device_rows);
     bus_.statistics().cached += std::ssize(shares);
   }
 
-  // Returns the mark of the last one's end.
-  Accelerator::Mark run_uploaded(Shares shares, Wave& wave) {
+  // Calls `at_hand` once the bus has work. Returns the mark of the last expert's end.
+  Accelerator::Mark run_uploaded(Shares shares, Wave& wave, const Errand& at_hand) {
+    if (shares.empty()) at_hand();
     Accelerator::Mark done;
     const int64_t batch_size = bus_.batch_bytes() / layout_.bytes;
     for (int64_t first = 0; first < std::ssize(shares); first += batch_size) {
@@ -170,9 +202,11 @@ class DividedExperts : public Experts {
         const std::optional<int32_t> slot = slots_.admit(share.expert, ExpertSlots::Price::Nothing);
         std::byte* const target = slot ? slot_address(*slot) : batch.memory.get() + jobs.size() * layout_.bytes;
         bus_.start_upload(packed_.expert(share.expert), target, layout_.bytes);
-        jobs.push_back(wave.job(share, target));
+        jobs.push_back(wave.device_job(share, target));
       }
-      device_.hold(Queue::Operations, bus_.end_uploads());
+      const Accelerator::Mark arrival = bus_.end_uploads();
+      if (first == 0) at_hand();
+      device_.hold(Queue::Operations, arrival);
       device_.run_experts(layout_, jobs, wave.x, wave.rows.device_rows);
       done = batch.vacated = device_.mark(Queue::Operations);
     }
@@ -180,13 +214,12 @@ class DividedExperts : public Experts {
     return done;
   }
 
-  void run_on_cpu(Shares shares, Wave& wave) {
-    const int64_t first_row = wave.next_row = wave.rows.device_rows.tokens;
+  void run_on_cpu(Shares shares, Wave& wave, Errand errand) {
     std::vector<ExpertJob> jobs;
-    for (const ExpertShare& share : shares) jobs.push_back(wave.job(share, packed_.expert(share.expert), first_row));
+    for (const ExpertShare& share : shares) jobs.push_back(wave.host_job(share, packed_.expert(share.expert)));
     const Stopwatch watch;
-    if (!jobs.empty()) cpu_.run_experts(layout_, jobs, wave.host_x, wave.rows.host_rows);
-    bus_.rates().measured_cpu(layout_.bytes, std::ssize(jobs), wave.next_row - first_row, watch.seconds());
+    cpu_.run_experts(layout_, jobs, wave.host_x, wave.rows.host_rows, std::move(errand));
+    bus_.rates().measured_cpu(layout_.bytes, std::ssize(jobs), total_rows(shares), watch.seconds());
     bus_.statistics().on_cpu += std::ssize(shares);
   }
 

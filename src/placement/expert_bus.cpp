@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 namespace lockstep {
 
@@ -52,18 +53,24 @@ ExpertBus::Batch& ExpertBus::next_batch() {
 void ExpertBus::start_upload(const std::byte* expert, std::byte* to, int64_t bytes) {
   device_.start_upload(expert, to, bytes);
   arrival_due_ = std::max(arrival_due_, clock_.seconds()) + rates_.upload_time(bytes);
+  unmarked_seconds_ += rates_.upload_time(bytes);
 }
 
 Accelerator::Mark ExpertBus::end_uploads() {
-  arrival_ = device_.mark(Queue::Copies);
-  return arrival_;
+  flights_.push_back({device_.mark(Queue::Copies), std::exchange(unmarked_seconds_, 0)});
+  return flights_.back().arrival;
 }
 
 double ExpertBus::backlog() {
-  if (!device_.reached(arrival_)) return std::max(1e-9, arrival_due_ - clock_.seconds());
-  arrival_ = {};
-  arrival_due_ = 0;
-  return 0;
+  while (!flights_.empty() && device_.reached(flights_.front().arrival)) flights_.pop_front();
+  if (flights_.empty()) return arrival_due_ = 0;
+  // The marks say which run is under way, and the clock how far it has come.
+  double all = 0;
+  for (const Flight& flight : flights_) all += flight.seconds;
+  const double now = clock_.seconds();
+  const double left = std::clamp(arrival_due_ - now, all - flights_.front().seconds, all);
+  arrival_due_ = now + left;
+  return std::max(1e-9, left);
 }
 
 }  // namespace lockstep

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <deque>
 
 #include "backend/accelerator.h"
 #include "base/stopwatch.h"
@@ -60,6 +61,12 @@ class ExpertBus {
   double backlog();
 
  private:
+  // A run of uploads.
+  struct Flight {
+    Accelerator::Mark arrival;
+    double seconds;
+  };
+
   Accelerator& device_;
   int64_t wave_rows_;
   int64_t batch_bytes_;
@@ -69,7 +76,8 @@ class ExpertBus {
   int turn_ = 0;
   Buffer pinned_;
   int64_t pinned_bytes_ = 0;
-  Accelerator::Mark arrival_;
+  std::deque<Flight> flights_;  // not yet seen to have arrived
+  double unmarked_seconds_ = 0;
   Stopwatch clock_;
   double arrival_due_ = 0;
 };

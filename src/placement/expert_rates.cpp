@@ -31,6 +31,21 @@ int64_t ExpertRates::worth_uploading(int64_t bytes, std::span<const int64_t> row
   return count;
 }
 
+ExpertRates::Round ExpertRates::divide(int64_t bytes, std::span<const int64_t> rows, double backlog,
+                                       double sequel) const {
+  int64_t uploads = worth_uploading(bytes, rows, backlog);
+  // The host queues nothing while the CPU works, so the bus gets a lead, which the sequel takes back.
+  constexpr double kLead = 0.15;
+  const double lead = kLead * std::min(sequel, 1.0) * (backlog + static_cast<double>(uploads) * upload_time(bytes));
+  uploads = worth_uploading(bytes, rows, backlog - lead);
+  const int64_t on_cpu = std::ssize(rows) - uploads;
+  // No estimate is exact, so long work that nothing follows is handed out by parts.
+  constexpr int64_t kFewExperts = 4;
+  if (sequel >= 0.5 || uploads < kFewExperts || on_cpu < kFewExperts || std::ssize(rows) < 3 * kFewExperts)
+    return {uploads, on_cpu};
+  return {uploads - uploads / 4, on_cpu / 2};
+}
+
 void ExpertRates::measured_cpu(int64_t bytes, int64_t experts, int64_t rows, double seconds) {
   if (!learns_) return;
   if (experts == 0) {

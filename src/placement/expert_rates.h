@@ -22,6 +22,14 @@ class ExpertRates {
   // `backlog` more, and the CPU, which takes the rest, finish soonest.
   int64_t worth_uploading(int64_t bytes, std::span<const int64_t> rows, double backlog) const;
 
+  // What to hand out now: the first `uploads` of the experts and the last `on_cpu`. Any others are divided again when
+  // the CPU has finished. `sequel` is the work that follows without a pause, as a share of these experts'.
+  struct Round {
+    int64_t uploads;
+    int64_t on_cpu;
+  };
+  Round divide(int64_t bytes, std::span<const int64_t> rows, double backlog, double sequel) const;
+
   void measured_bus(int64_t bytes, double seconds) { bus_ = seconds / static_cast<double>(bytes); }
   // With no experts, the CPU is trusted a little more, so that a slow spell cannot leave it idle for good.
   void measured_cpu(int64_t bytes, int64_t experts, int64_t rows, double seconds);

@@ -120,6 +120,17 @@ TEST(ExpertRates, DivideSoThatBothSidesFinishTogether) {
   EXPECT_EQ(ExpertRates::fixed(1e9, 1e12, 1e11).worth_uploading(1e6, std::vector<int64_t>{900, 500, 20, 10}, 0), 2);
 }
 
+TEST(ExpertRates, HoldBackSomeOfLongWorkUnlessASequelCanEvenItOut) {
+  const ExpertRates rates = ExpertRates::fixed(1.01e9, 2e9, 1e18);
+  const auto round = [&](size_t experts, double sequel) {
+    const auto [uploads, on_cpu] = rates.divide(1e6, std::vector<int64_t>(experts, 1), 0, sequel);
+    return std::pair<int, int>(uploads, on_cpu);
+  };
+  EXPECT_EQ(round(6, 0), std::pair(2, 4));
+  EXPECT_EQ(round(60, 0), std::pair(15, 20));
+  EXPECT_EQ(round(60, 1), std::pair(22, 38));
+}
+
 TEST(ExpertRates, LearnTheCpusReadingAndMultiplying) {
   const ExpertRates truth = ExpertRates::fixed(1, 200e9, 90e9);
   ExpertRates rates;
