@@ -106,4 +106,9 @@ void pack_tiles(const MatrixSource& source, int64_t group, int64_t first, int64_
   if (source.mapped) release_pages(from);
 }
 
+void release_source(const MatrixSource& source) {
+  if (!source.mapped) return;
+  release_pages({source.data, std::to_address(source.row_range(source.groups - 1, 0, source.rows).end())});
+}
+
 }  // namespace lockstep

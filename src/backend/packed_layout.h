@@ -122,5 +122,7 @@ struct ExpertJob {
 
 // Packs `count` tiles of one group, starting with tile `first`, to `out`. A mapped source's pages are released.
 void pack_tiles(const MatrixSource& source, int64_t group, int64_t first, int64_t count, std::byte* out);
+// Packing unmaps the rows that it read, but reading them maps up to 2 MiB on each side too. This unmaps all.
+void release_source(const MatrixSource& source);
 
 }  // namespace lockstep

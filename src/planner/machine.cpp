@@ -12,10 +12,10 @@
 namespace lockstep {
 namespace {
 
-// Of a card's total memory, for the driver and a desktop.
-constexpr int64_t kCardReserve = int64_t{3} << 29;
-// Of its free memory, for kernels that the driver loads on their first use.
-constexpr int64_t kFreeReserve = int64_t{256} << 20;
+// Of a card's total memory, for a desktop and what the driver keeps for itself.
+constexpr int64_t kCardReserve = int64_t{1} << 30;
+// Of the footprint's fixed bytes, the part that the driver has taken before it tells the free memory.
+constexpr int64_t kTakenOnOpening = int64_t{256} << 20;
 constexpr int64_t kDefaultSimBytes = int64_t{4} << 30;
 
 int64_t available_ram() {
@@ -62,7 +62,7 @@ DeviceOffer offer_card(const std::string& name, const std::vector<CudaCard>& car
   }
   if (card == cards.end()) fail("there is no usable card {} ({} found); -dev none runs on the CPU", name, cards.size());
   const int64_t budget = std::min(capacity, choice.vram.value_or(capacity));
-  const int64_t available = std::clamp<int64_t>(card->free_bytes - kFreeReserve, 0, budget);
+  const int64_t available = std::clamp<int64_t>(card->free_bytes + kTakenOnOpening, 0, budget);
   const auto open = [index = card->index](int64_t) { return make_cuda_device(index); };
   return {name, card->name, budget, available, footprint, false, open};
 }

@@ -5,7 +5,6 @@
 #include <numeric>
 
 #include "backend/cpu/products.h"
-#include "base/mapped_file.h"
 
 namespace lockstep {
 
@@ -24,8 +23,7 @@ void PackedExperts::pack(std::span<const int32_t> experts) {
   std::ranges::sort(missing);
   missing.erase(std::unique(missing.begin(), missing.end()), missing.end());
 
-  // Reading a matrix maps up to 2 MiB on each side of it too, so all is unmapped again after a few experts.
-  constexpr size_t kExpertsAtOnce = 8;
+  constexpr size_t kExpertsAtOnce = 8;  // bounds the pages of the file that stay mapped
   for (size_t first = 0; first < missing.size(); first += kExpertsAtOnce) {
     std::vector<MatrixToPack> matrices;
     for (const int32_t expert : std::span(missing).subspan(first, std::min(kExpertsAtOnce, missing.size() - first))) {
@@ -35,10 +33,7 @@ void PackedExperts::pack(std::span<const int32_t> experts) {
       matrices.push_back({&sources_.down, expert, out + layout_.down.offset});
     }
     pack_matrices(device_.workers(), matrices);
-    for (const MatrixSource* source : {&sources_.gate, &sources_.up, &sources_.down}) {
-      if (source->mapped)
-        release_pages({source->data, std::to_address(source->row_range(count() - 1, 0, source->rows).end())});
-    }
+    for (const MatrixSource* source : {&sources_.gate, &sources_.up, &sources_.down}) release_source(*source);
   }
   for (const int32_t expert : missing) packed_[expert] = true;
 }

@@ -8,9 +8,10 @@ namespace {
 class CudaFootprint : public Footprint {
  public:
   int64_t allocation(int64_t bytes) const override { return round_up(bytes, 512); }
-  // The pool grows by 32 MiB at a time, and kernels are loaded on first use.
-  int64_t fixed_bytes() const override { return 96 << 20; }
-  int64_t fixed_host_bytes() const override { return 2 * gpu::kMostStagedBytes; }
+  // The driver's context, the kernels, and the end of a pool that grows by 32 MiB at a time, as measured on an H100.
+  int64_t fixed_bytes() const override { return 600 << 20; }
+  // The driver's libraries and heap, and the staging memory.
+  int64_t fixed_host_bytes() const override { return (192 << 20) + 2 * gpu::kMostStagedBytes; }
 
   void multiply(Scratch& scratch, View x, std::span<const Product> products) const override {
     int64_t activations = 0;

@@ -65,6 +65,7 @@ void upload_packed(Queue& queue, const MatrixSource& source, std::byte* to, int6
     workers.run(std::ssize(runs), [&](int64_t i, int) {
       pack_tiles(source, runs[i].group, runs[i].first, runs[i].count, staged + runs[i].offset);
     });
+    release_source(source);
     const auto place = [&](const Run& run) { return to + run.group * group_bytes + run.first * bytes; };
     for (size_t start = 0, end = 1; start < runs.size(); ++end) {
       const int64_t length = (end < runs.size() ? runs[end].offset : filled) - runs[start].offset;
