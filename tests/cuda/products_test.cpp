@@ -30,7 +30,7 @@ std::vector<float> product_of(Device& device, const RandomMatrix& weights, int64
 }
 
 TEST_P(ProductsOnCard, EqualTheReferenceForOneTokenAndForMany) {
-  for (const int64_t columns : {whole_blocks(31), whole_blocks(2300)}) {
+  for (const int64_t columns : {whole_blocks(31), whole_blocks(2300), whole_blocks(4200)}) {
     const RandomMatrix weights(random, GetParam(), columns, 83, 3);
     const std::vector<float> many = product_of(*card, weights, 141);
     expect_as_reference(many, product_of(*reference, weights, 141));

@@ -28,10 +28,7 @@ class CudaDevice : public Accelerator {
     return queue().allocate(bytes);
   }
   void upload(const void* host, void* to, int64_t bytes) override { queue().upload(host, to, bytes); }
-  void download(const void* from, void* host, int64_t bytes) override {
-    queue().copy(from, host, bytes);
-    queue_.synchronise();
-  }
+  void download(const void* from, void* host, int64_t bytes) override { queue().download(from, host, bytes); }
   void copy_bytes(const void* from, void* to, int64_t bytes) override { queue().copy(from, to, bytes); }
   void synchronise() override {
     queue().synchronise();

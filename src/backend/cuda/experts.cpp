@@ -10,24 +10,32 @@ bool takes_single_tokens(const ExpertLayout& layout) {
          fits_single_tokens(layout.down.type, layout.hidden);
 }
 
-// A batch's expert lies at weights + group * group_bytes.
+// Joining spares a launch of 2 microseconds. On an H100, larger experts lost more than that to the wider blocks.
+bool is_worth_joining(const ExpertLayout& layout) { return layout.bytes <= 16 << 20; }
+
+// A batch's expert lies at weights + group * group_bytes. With `slot_weights`, `out` gets each token's sum.
 void compute_rows(Queue& queue, const ExpertLayout& layout, const std::byte* weights, int64_t group_bytes,
-                  const InputRows& rows, Batches batches, View out) {
+                  const InputRows& rows, Batches batches, View out, View slot_weights = {}) {
   const Scratch::Scope scope(queue.scratch());
   const auto target = [&](ExpertLayout::Part part, View to) { return Target{weights + part.offset, group_bytes, to}; };
   const Target gate = target(layout.gate, queue.scratch().view(rows.tokens, 1, layout.hidden));
   const Target up = target(layout.up, queue.scratch().view(rows.tokens, 1, layout.hidden));
   const auto width = static_cast<int>(layout.width);
-  if (layout.gate.type == layout.up.type) {
-    multiply(queue, rows, batches, {layout.gate.type, width, 2, {gate, up}});
+  const bool alike = layout.gate.type == layout.up.type;
+  const bool gated =
+      alike && batches.size == 1 && is_worth_joining(layout) && fits_single_tokens(layout.gate.type, width, 2);
+  if (alike) {
+    multiply(queue, rows, batches,
+             {layout.gate.type, width, 2, {gate, up}, gated ? Joint::Gated : Joint::None, layout.limit});
   } else {
     multiply(queue, rows, batches, {layout.gate.type, width, 1, {gate}});
     multiply(queue, rows, batches, {layout.up.type, width, 1, {up}});
   }
-  swiglu(queue, gate.out, up.out, layout.limit);
+  if (!gated) swiglu(queue, gate.out, up.out, layout.limit);
   batches.settled = true;
+  const Joint joint = slot_weights.data != nullptr ? Joint::Summed : Joint::None;
   multiply(queue, {gate.out, rows.tokens}, batches,
-           {layout.down.type, static_cast<int>(layout.hidden), 1, {target(layout.down, out)}});
+           {layout.down.type, static_cast<int>(layout.hidden), 1, {target(layout.down, out)}, joint, 0, slot_weights});
 }
 
 class ResidentExperts : public Experts {
@@ -53,13 +61,17 @@ class ResidentExperts : public Experts {
   void mix_slice(View x, IndexView chosen, View weights, View out) {
     const Scratch::Scope scope(queue_.scratch());
     const int64_t rows = x.tokens * chosen.width;
-    const View results = queue_.scratch().view(rows, 1, layout_.width);
     // Sorting pays once tokens meet in the experts.
     const bool singly = rows <= std::max(count_, 2 * chosen.width) && takes_single_tokens(layout_);
     const SortedRows sorted = singly ? SortedRows{{.count = rows, .size = 1, .chosen = chosen}, nullptr, {}}
                                      : sort_by_expert(queue_, chosen, count_);
-    compute_rows(queue_, layout_, weights_.get(), layout_.bytes,
-                 {x, rows, sorted.tokens, static_cast<int>(chosen.width)}, sorted.batches, results);
+    const InputRows input{x, rows, sorted.tokens, static_cast<int>(chosen.width)};
+    const bool fills_the_card = x.tokens * tile_count(layout_.width) >= queue_.multiprocessors();
+    if (singly && is_worth_joining(layout_) && fills_the_card &&
+        fits_single_tokens(layout_.down.type, layout_.hidden, chosen.width))
+      return compute_rows(queue_, layout_, weights_.get(), layout_.bytes, input, sorted.batches, out, weights);
+    const View results = queue_.scratch().view(rows, 1, layout_.width);
+    compute_rows(queue_, layout_, weights_.get(), layout_.bytes, input, sorted.batches, results);
     combine(queue_, {results, {}, sorted.places, weights, false}, out);
   }
 

@@ -7,7 +7,8 @@
 
 namespace lockstep::gpu {
 
-void fetch_words(Queue& queue, const void* pinned, void* to, int64_t count);
+// To or from pinned memory.
+void fetch_words(Queue& queue, const void* from, void* to, int64_t count);
 
 void copy(Queue& queue, View from, View to);
 void add(Queue& queue, View from, View to);

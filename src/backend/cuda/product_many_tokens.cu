@@ -296,22 +296,26 @@ void multiply_many_tokens(Queue& queue, const InputRows& rows, const Batches& ba
   const Scratch::Scope scope(queue.scratch());
   const Activations x = prepare_activations(queue, targets.type, rows);
 
-  // Too few blocks for the card are split by segments, whose sums are then added in order.
+  const bool too_few_blocks = piece_count<kPieceRows>(targets) * batches.count < 2 * queue.multiprocessors();
+  launch_by_segments(queue, batches, targets, too_few_blocks,
+                     [&](const Targets& split, int segments) { launch_pieces(queue, x, batches, split, segments); });
+}
+
+void launch_by_segments(Queue& queue, const Batches& batches, const Targets& targets, bool wanted,
+                        const std::function<void(const Targets&, int)>& launch) {
   const int64_t segments = ceil_div(targets.columns, kSegmentColumns);
-  const int64_t blocks = piece_count<kPieceRows>(targets) * batches.count;
   int64_t results = 0;
   for (int i = 0; i < targets.count; ++i)
     results += int64_t{batches.tokens} * batches.heads * targets.parts[i].out.width;
-  if (!batches.counted() || segments == 1 || blocks >= 2 * queue.multiprocessors() ||
-      4 * segments * results > kSegmentSumsBytes) {
-    return launch_pieces(queue, x, batches, targets, 1);
-  }
+  if (!wanted || !batches.counted() || segments == 1 || 4 * segments * results > kSegmentSumsBytes)
+    return launch(targets, 1);
 
+  const Scratch::Scope scope(queue.scratch());
   Targets split = targets;
   for (int i = 0; i < targets.count; ++i) {
     split.parts[i].out = queue.scratch().view(segments * batches.tokens, batches.heads, targets.parts[i].out.width);
   }
-  launch_pieces(queue, x, batches, split, segments);
+  launch(split, segments);
   for (int i = 0; i < targets.count; ++i) {
     const View sums = split.parts[i].out, out = targets.parts[i].out;
     for_each_value(queue, out.tokens, out.heads, out.width, [=] __device__(int64_t t, int64_t h, int64_t c) {

@@ -3,6 +3,7 @@
 
 #include "backend/cuda/product_blocks.cuh"
 #include "backend/cuda/quantising.cuh"
+#include "backend/token_math.h"
 
 namespace lockstep::gpu {
 namespace {
@@ -26,7 +27,15 @@ union alignas(16) GroupSpan {
   float floats[kFloatRun];
 };
 
-__device__ GroupSpan& group_span() { return dynamic_shared<GroupSpan>()[threadIdx.x / kTileRows]; }
+// What a block needs once its terms are summed. Shared memory holds this, the groups' spans, and the terms.
+struct alignas(16) Ending {
+  float* out;
+  int rows_left;
+  float slot_weights[kMostThreads / kWarp];
+};
+
+__device__ GroupSpan* group_spans() { return reinterpret_cast<GroupSpan*>(dynamic_shared<Ending>() + 1); }
+__device__ GroupSpan& group_span() { return group_spans()[(threadIdx.y * blockDim.x + threadIdx.x) / kTileRows]; }
 __device__ uint32_t group_lanes() { return 0xFFFFu << (lane_index() & kTileRows); }
 
 template <int kCount, class T>
@@ -49,6 +58,7 @@ struct QuantisedShare {
   static constexpr int kBlocks = kBlockColumns == kSpanColumns ? 1 : kWords > 5 ? 4 : 8;
   // Left alone, the compiler takes more, and fewer threads have weights on their way.
   static constexpr int kRegisters = round_up(kBlocks * (kWords + 1 + Type::kFormat.has_minimum) + 40, 8);
+  static constexpr bool kMaySplit = false;  // one round of a block covers 4,096 columns or more
 
   uint32_t words[kBlocks][kWords];
   BlockScales<Type> scales[kBlocks];
@@ -100,6 +110,7 @@ struct FloatShare {
   static constexpr int kBlocks = 1;
   static constexpr int kBlockBytes = kFloatRun * kTileRows * sizeof(Stored);
   static constexpr int kRegisters = 96;
+  static constexpr bool kMaySplit = true;
 
   const Stored* stored;
   Stored values[kFloatRun];  // unless the run is the row's last, and short
@@ -136,24 +147,39 @@ struct FloatShare {
   }
 };
 
-// A group is 16 threads, one for each row. Blocks go through the batches first, so that they find weights in L2.
+// A group is 16 threads, one for each row. Blocks go through the batches first, so that they find weights in L2. The
+// block's second dimension is the products that are joined, and the grid's is the segments, if they are split.
 template <class Share>
 __global__ void __maxnreg__(Share::kRegisters)
     multiply_tile(const __grid_constant__ InputRows rows, const __grid_constant__ Batches batches,
-                  const __grid_constant__ Targets targets) {
+                  const __grid_constant__ Targets targets, uint32_t outputs) {
   constexpr int kSegmentBlocks = kSegmentColumns / Share::kBlockColumns;
   if (!batches.counted() && !batches.settled) await_earlier_kernels();
-  const uint32_t batch_count = batches.count;
-  const Batch batch = find_batch(batches, blockIdx.x % batch_count);
-  int tile = blockIdx.x / batch_count;
-  const Target& target = find_target<kTileRows>(targets, tile);
-  const int columns = targets.columns;
-  const std::byte* weights = target.weights + batch.group * target.group_bytes + tile * Share::tile_bytes(columns);
+  const bool summed = targets.joint == Joint::Summed, gated = targets.joint == Joint::Gated;
+  const uint32_t output = blockIdx.x % outputs;
+  const float slot_weight = summed ? __ldcg(targets.slot_weights.at(output) + threadIdx.y) : 0;
+  const Batch batch = find_batch(batches, summed ? output * blockDim.y + threadIdx.y : output);
+  int tile = blockIdx.x / outputs;
+  const Target& target = gated ? targets.parts[threadIdx.y] : find_target<kTileRows>(targets, tile);
+  const bool split = Share::kMaySplit && gridDim.y > 1;
+  const int segment = split ? blockIdx.y : 0, skipped = segment * kSegmentColumns;
+  const int columns = split ? min(kSegmentColumns, int64_t{targets.columns - skipped}) : targets.columns;
+  const std::byte* weights = target.weights + batch.group * target.group_bytes +
+                             tile * Share::tile_bytes(targets.columns) + Share::tile_bytes(skipped);
   const int blocks = (columns + Share::kBlockColumns - 1) / Share::kBlockColumns;
   const int row = threadIdx.x % kTileRows, group = threadIdx.x / kTileRows, groups = blockDim.x / kTileRows;
   const int head = batches.head(batch);
-  const float* x = rows.x.at(source_token(rows, batch.first), head);
-  auto* terms = reinterpret_cast<BlockTerms*>(dynamic_shared<GroupSpan>() + groups);
+  const float* x = rows.x.at(source_token(rows, batch.first), head) + skipped;
+  const int64_t out_token = summed ? output : segment * batches.tokens + batch.first;
+  // Kept in shared memory, since the registers are wanted for weights.
+  auto* ending = dynamic_shared<Ending>();
+  if (threadIdx.x + threadIdx.y == 0) {
+    ending->out = target.out.at(out_token, head) + tile * kTileRows;
+    ending->rows_left = static_cast<int>(target.out.width) - tile * kTileRows;
+  }
+  if (threadIdx.x == 0) ending->slot_weights[threadIdx.y] = slot_weight;
+  const int part_terms = (blocks + Share::kBlocks - 1) / Share::kBlocks * Share::kBlocks;
+  auto* terms = reinterpret_cast<BlockTerms*>(group_spans() + groups * blockDim.y) + threadIdx.y * part_terms;
 
   for (int first = group * Share::kBlocks; first < blocks; first += groups * Share::kBlocks) {
     Share share;
@@ -173,37 +199,60 @@ __global__ void __maxnreg__(Share::kRegisters)
   }
   __syncthreads();
 
-  if (group > 0 || tile * kTileRows + row >= target.out.width) return;
-  float total = 0;
+  if (threadIdx.y > 0 || group > 0 || row >= ending->rows_left) return;
+  const auto total = [&](int part) {
+    float sum = 0;
 #pragma unroll 4
-  for (int first = 0; first < blocks; first += kSegmentBlocks) total += terms[first].rows[row];
-  target.out.at(batch.first, head)[tile * kTileRows + row] = total;
+    for (int first = 0; first < blocks; first += kSegmentBlocks) sum += terms[part * part_terms + first].rows[row];
+    return sum;
+  };
+  float result = 0;
+  if (summed) {
+#pragma unroll 4
+    for (int slot = 0; slot < blockDim.y; ++slot) result = fmaf(total(slot), ending->slot_weights[slot], result);
+  } else {
+    result = total(0);
+    if (gated) result = swiglu_value(result, total(1), targets.limit);
+  }
+  ending->out[row] = result;
 }
 
-int64_t tile_shared_bytes(TensorType type, int64_t columns, int64_t threads) {
+// `threads` are those of all the joined products.
+int64_t tile_shared_bytes(TensorType type, int64_t columns, int64_t joined, int64_t threads) {
   const int64_t block_columns = is_float_type(type) ? kFloatRun : type_info(type).block_values;
-  return threads / kTileRows * sizeof(GroupSpan) + round_up(columns, kSpanColumns) / block_columns * sizeof(BlockTerms);
+  return sizeof(Ending) + threads / kTileRows * sizeof(GroupSpan) +
+         joined * round_up(columns, kSpanColumns) / block_columns * sizeof(BlockTerms);
 }
 
 template <class Share>
 void launch_tiles(Queue& queue, const InputRows& rows, const Batches& batches, const Targets& targets) {
-  const int64_t tiles = batches.count * piece_count<kTileRows>(targets);
-  const int64_t shares = ceil_div(targets.columns, Share::kBlocks * Share::kBlockColumns);
-  // As many threads as let all tiles run at once: on an H100, a short second wave cost up to 15% of the rate.
-  const int64_t room = queue.resident_threads(reinterpret_cast<const void*>(multiply_tile<Share>)) /
-                       ceil_div(tiles, queue.multiprocessors()) / kWarp * kWarp;
-  const int64_t wanted = std::clamp<int64_t>(room, kLeastThreads, kMostThreads) / kTileRows;
-  const int64_t groups = ceil_div(shares, ceil_div(shares, wanted));
-  const int64_t threads = round_up(groups * kTileRows, kWarp);
-  launch(queue, multiply_tile<Share>, {dim3(tiles), threads, tile_shared_bytes(targets.type, targets.columns, threads)},
-         rows, batches, targets);
+  constexpr int64_t kShareColumns = Share::kBlocks * Share::kBlockColumns;
+  const int joined = targets.joined();
+  const int64_t outputs = batches.count / (targets.joint == Joint::Summed ? joined : 1);
+  const int64_t tiles = batches.count * piece_count<kTileRows>(targets) / joined;
+  // A few long rows would take many rounds on a few multiprocessors.
+  const bool too_few_tiles = Share::kMaySplit && tiles < queue.multiprocessors() / 2 &&
+                             targets.columns > 2 * kMostThreads / kTileRows * kShareColumns;
+  launch_by_segments(queue, batches, targets, too_few_tiles, [&](const Targets& split, int segments) {
+    const int64_t columns = segments > 1 ? kSegmentColumns : targets.columns;
+    const int64_t shares = ceil_div(columns, kShareColumns);
+    // As many threads as let all tiles run at once: on an H100, a short second wave cost up to 15% of the rate.
+    const int64_t room = queue.resident_threads(reinterpret_cast<const void*>(multiply_tile<Share>)) /
+                         ceil_div(tiles * segments, queue.multiprocessors());
+    const int64_t warps = std::max<int64_t>(1, std::clamp<int64_t>(room, kLeastThreads, kMostThreads) / joined / kWarp);
+    const int64_t groups = ceil_div(shares, ceil_div(shares, warps * kWarp / kTileRows));
+    const int64_t threads = round_up(groups * kTileRows, kWarp);
+    launch(queue, multiply_tile<Share>,
+           {dim3(tiles, segments), threads, tile_shared_bytes(targets.type, columns, joined, joined * threads), joined},
+           rows, batches, split, outputs);
+  });
 }
 
 }  // namespace
 
-bool fits_single_tokens(TensorType type, int64_t columns) {
+bool fits_single_tokens(TensorType type, int64_t columns, int64_t joined) {
   constexpr int64_t kSharedBytes = 64 << 10;  // of sm_75
-  return tile_shared_bytes(type, columns, kMostThreads) <= kSharedBytes;
+  return joined * kWarp <= kMostThreads && tile_shared_bytes(type, columns, joined, kMostThreads) <= kSharedBytes;
 }
 
 void multiply_single_tokens(Queue& queue, const InputRows& rows, const Batches& batches, const Targets& targets) {

@@ -2,6 +2,8 @@
 
 // Products of packed matrices, for dense weights and experts alike.
 
+#include <functional>
+
 #include "backend/cuda/queue.h"
 #include "backend/cuda/slices.h"
 
@@ -57,6 +59,13 @@ struct Target {
   View out;  // as wide as the matrix has rows
 };
 
+// How a kernel for single tokens may join several products' results, which spares the launch that would.
+enum class Joint {
+  None,
+  Gated,   // swiglu of the two targets, into the first
+  Summed,  // the weighted sum over each token's slots
+};
+
 // Matrices of one type and width that share a launch.
 struct Targets {
   static constexpr int kMost = 3;
@@ -65,12 +74,24 @@ struct Targets {
   int columns;
   int count;
   Target parts[kMost];
+  Joint joint = Joint::None;
+  float limit = 0;      // if gated
+  View slot_weights{};  // if summed
+
+  int joined() const {
+    return joint == Joint::None ? 1 : joint == Joint::Gated ? 2 : static_cast<int>(slot_weights.width);
+  }
 };
 
 // Whether batches may have one token. Either size gives the same bits.
-bool fits_single_tokens(TensorType type, int64_t columns);
+bool fits_single_tokens(TensorType type, int64_t columns, int64_t joined = 1);
 void multiply_single_tokens(Queue& queue, const InputRows& rows, const Batches& batches, const Targets& targets);
 void multiply_many_tokens(Queue& queue, const InputRows& rows, const Batches& batches, const Targets& targets);
+
+// Calls launch(targets, segments). If `wanted` and possible, that is with a row of results for each segment of each
+// token, and these are then added in order.
+void launch_by_segments(Queue& queue, const Batches& batches, const Targets& targets, bool wanted,
+                        const std::function<void(const Targets&, int)>& launch);
 
 void multiply(Queue& queue, const InputRows& rows, const Batches& batches, const Targets& targets);
 void multiply(Queue& queue, View x, std::span<const Product> products);

@@ -25,6 +25,12 @@ PoolHandle make_pool(int card) {
   return handle;
 }
 
+// A kernel moves a token's few values at once. A copy engine starts late, and would finish an expert's upload first.
+bool suits_a_kernel(const void* on_card, int64_t bytes) {
+  constexpr int64_t kMostBytes = 256 << 10;
+  return bytes <= kMostBytes && bytes % 4 == 0 && reinterpret_cast<uintptr_t>(on_card) % 4 == 0;
+}
+
 }  // namespace
 
 Queue::Queue(int card, Device& owner) : card_(card), scratch_(owner) {
@@ -82,9 +88,12 @@ void Queue::launch(const void* kernel, const LaunchShape& shape, void** argument
   cudaLaunchAttribute overlap{};
   overlap.id = cudaLaunchAttributeProgrammaticStreamSerialization;
   overlap.val.programmaticStreamSerializationAllowed = 1;
-  const cudaLaunchConfig_t config{
-      shape.blocks, dim3(shape.threads),         static_cast<size_t>(shape.shared_bytes), stream(),
-      &overlap,     overlaps_launches_ ? 1u : 0u};
+  const cudaLaunchConfig_t config{shape.blocks,
+                                  dim3(shape.threads, shape.thread_rows),
+                                  static_cast<size_t>(shape.shared_bytes),
+                                  stream(),
+                                  &overlap,
+                                  overlaps_launches_ ? 1u : 0u};
   check(cudaLaunchKernelExC(&config, kernel, arguments), "starting a kernel");
 }
 
@@ -108,15 +117,24 @@ std::byte* Queue::staging(int64_t bytes) {
 }
 
 void Queue::upload(const void* host, void* to, int64_t bytes) {
-  // A kernel fetches a token's few values at once, where the copy engine would finish an expert's upload first.
-  constexpr int64_t kMostFetchedBytes = 256 << 10;
-  const bool fetched = bytes <= kMostFetchedBytes && bytes % 4 == 0 && reinterpret_cast<uintptr_t>(to) % 4 == 0;
+  const bool fetched = suits_a_kernel(to, bytes);
   for (int64_t done = 0; done < bytes; done += kMostStagedBytes) {
     const int64_t count = std::min(kMostStagedBytes, bytes - done);
     std::byte* staged = staging(count);
     std::memcpy(staged, static_cast<const std::byte*>(host) + done, count);
     fetched ? fetch_words(*this, staged, to, count / 4) : copy(staged, static_cast<std::byte*>(to) + done, count);
   }
+}
+
+void Queue::download(const void* from, void* host, int64_t bytes) {
+  if (bytes == 0 || !suits_a_kernel(from, bytes)) {
+    copy(from, host, bytes);
+    return synchronise();
+  }
+  std::byte* staged = staging(bytes);
+  fetch_words(*this, from, staged, bytes / 4);
+  synchronise();
+  std::memcpy(host, staged, bytes);
 }
 
 }  // namespace lockstep::gpu

@@ -16,6 +16,7 @@ struct LaunchShape {
   dim3 blocks;
   int64_t threads;
   int64_t shared_bytes = 0;
+  int thread_rows = 1;
 };
 
 // What a kernel may take without asking, on every card.
@@ -47,6 +48,7 @@ class Queue {
   // Pinned memory to be filled and then read by work that is queued before the next call.
   std::byte* staging(int64_t bytes);
   void upload(const void* host, void* to, int64_t bytes);
+  void download(const void* from, void* host, int64_t bytes);  // waits
 
   // Copies of two lists in scratch, for the price of one.
   template <class A, class B = std::byte>

@@ -96,9 +96,9 @@ int kernel_architecture() {
   return 0;
 }
 
-void fetch_words(Queue& queue, const void* pinned, void* to, int64_t count) {
+void fetch_words(Queue& queue, const void* from, void* to, int64_t count) {
   for_each_value(queue, 1, 1, count, [=] __device__(int64_t, int64_t, int64_t i) {
-    static_cast<uint32_t*>(to)[i] = static_cast<const volatile uint32_t*>(pinned)[i];
+    static_cast<uint32_t*>(to)[i] = static_cast<const volatile uint32_t*>(from)[i];
   });
 }
 
