@@ -4,7 +4,9 @@ target_include_directories(lockstep_options INTERFACE ${PROJECT_SOURCE_DIR}/src)
 # value; they let loops with square roots and selections be vectorised.
 target_compile_options(lockstep_options INTERFACE
   $<$<COMPILE_LANGUAGE:CXX>:-ffp-contract=off -fno-math-errno -fno-trapping-math>
-  $<$<COMPILE_LANGUAGE:CXX>:-Wall -Wextra -Wno-missing-field-initializers $<$<BOOL:${LOCKSTEP_WERROR}>:-Werror>>)
+  $<$<COMPILE_LANGUAGE:CXX>:-Wall -Wextra -Wno-missing-field-initializers $<$<BOOL:${LOCKSTEP_WERROR}>:-Werror>>
+  # In a unity build GCC takes a source file for a header, where this warning would be right.
+  $<$<COMPILE_LANG_AND_ID:CXX,GNU>:$<$<BOOL:${CMAKE_UNITY_BUILD}>:-Wno-subobject-linkage>>)
 
 # lockstep_component(NAME [LIBRARY...]): the library lockstep_NAME, from the .cpp files of the current folder.
 function(lockstep_component name)
