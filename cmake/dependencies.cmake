@@ -6,8 +6,6 @@ find_package(fmt 11 REQUIRED)
 find_package(hwy 1.2 REQUIRED)
 find_package(CURL)
 find_package(OpenSSL COMPONENTS Crypto)
-# Without this header, the program is built without its server.
-find_path(httplib_INCLUDE_DIR httplib.h)
 
 # The rest is located by file, since these packages' own CMake files are missing or ask for more than is installed.
 function(lockstep_import name header)
@@ -21,6 +19,7 @@ function(lockstep_import name header)
 endfunction()
 
 lockstep_import(json nlohmann/json.hpp)
+lockstep_import(httplib httplib.h)
 lockstep_import(cli11 CLI/CLI.hpp)
 lockstep_import(pcre2 pcre2.h pcre2-8)
 lockstep_import(xxhash xxhash.h libxxhash.a xxhash)

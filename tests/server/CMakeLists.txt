@@ -1,7 +1,3 @@
-if(NOT TARGET lockstep_server)
-  return()
-endif()
-
 # A test for each file. scripts/test installs the Python packages.
 file(GLOB suites CONFIGURE_DEPENDS test_*.py)
 foreach(suite ${suites})
