@@ -49,16 +49,19 @@ libraries_match() {
   done
 }
 
-# With a compiler, CMake, Ninja and a matching .deps/ at hand, this uses neither apt nor the network.
-need_build_environment() {
-  has g++ && has cmake && has ninja && libraries_match && return
-  need_programs g++ cmake ninja
+# The program builds without these, so a failure is only reported.
+want_optional_libraries() {
   if ! g++ -E -x c++ -include curl/curl.h -include openssl/evp.h /dev/null &>/dev/null; then
     apt_install libcurl4-openssl-dev libssl-dev ca-certificates || echo "Going on without model downloads."
   fi
   if ! g++ -E -x c++ -include histedit.h /dev/null &>/dev/null; then
     apt_install libedit-dev || echo "Going on without line editing."
   fi
+}
+
+# With a compiler, CMake, Ninja and a matching .deps/ at hand, this uses neither apt nor the network.
+need_build_environment() {
+  need_programs g++ cmake ninja
   libraries_match && return
 
   need_python_packages scripts/requirements-setup.txt
