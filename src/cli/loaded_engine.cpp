@@ -47,7 +47,8 @@ Plan ModelOptions::plan(const Gguf& file) const {
   Workload workload{cache_types, context_tokens, EngineOptions().chunk_tokens, sequences, snapshots};
   const auto [smaller, larger] = std::minmax(batch_tokens, micro_batch_tokens);
   if (larger > 0) workload.chunk_tokens = smaller > 0 ? smaller : larger;
-  Plan made = make_plan(file, survey_machine(machine, thread_count()), workload, constraints);
+  const auto make = takes_fewer_sequences ? make_plan_for_up_to : make_plan;
+  Plan made = make(file, survey_machine(machine, thread_count()), workload, constraints);
   for (const std::string& note : made.notes) log_line("{}", printable(note));
   return made;
 }

@@ -17,6 +17,7 @@ struct ModelOptions {
   Constraints constraints;
   int64_t sequences = 1;  // these two are the command's to set, as in a Workload
   int64_t snapshots = 0;
+  bool takes_fewer_sequences = false;  // where more would cost context or experts
 
   void declare(Flags& flags);
   int thread_count() const;

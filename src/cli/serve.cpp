@@ -47,7 +47,7 @@ struct ServeOptions {
   api::ServiceOptions service;
   float keep_alive_seconds = static_cast<float>(api::ServiceOptions().keep_alive_seconds);
   std::string slot_directory;
-  int64_t parallel = SchedulerOptions().parallel;
+  int64_t parallel = -1;
   int64_t queue_length = SchedulerOptions().queue_length;
   CacheFlags cache;
 
@@ -73,7 +73,8 @@ struct ServeOptions {
   }
 
   void declare_scheduling(Flags& flags) {
-    flags.integer("-np,--parallel", parallel, -1, kMostParallel, "Requests that run at once, each with all of -c");
+    flags.integer("-np,--parallel", parallel, -1, kMostParallel,
+                  "Requests that run at once, each with all of -c; -1 for as many as fit, up to 4");
     flags.integer("--queue", queue_length, 0, kLongestQueue, "Requests that may wait; more are refused");
     cache.declare(flags);
     flags.text("--slot-save-path", "DIR", slot_directory, "Lets clients save and restore slots, in this folder");
@@ -111,7 +112,7 @@ struct ServeOptions {
 
 int serve(const ServeOptions& options) {
   const api::ServiceOptions service_options = options.service_options();
-  const SchedulerOptions scheduling = options.scheduler_options();
+  SchedulerOptions scheduling = options.scheduler_options();
   api::Server server(options.access, static_cast<int>(options.port), scheduling.parallel + scheduling.queue_length,
                      !options.hides_page);
   log_line("listening on {}", server.url());
@@ -122,7 +123,9 @@ int serve(const ServeOptions& options) {
   ModelOptions model = options.model;
   model.sequences = scheduling.parallel;
   model.snapshots = kMostSnapshots;
+  model.takes_fewer_sequences = options.parallel <= 0;
   const LoadedEngine loaded(model);
+  scheduling.parallel = static_cast<int>(loaded.plan.workload.sequences);
   const Tokenizer tokenizer(loaded.file.metadata());
   Scheduler scheduler(loaded.engine, tokenizer, within_plan(scheduling, loaded));
   const api::Service service{service_options,
@@ -135,8 +138,8 @@ int serve(const ServeOptions& options) {
 
   defer_first_interrupt();
   server.serve(service, [&] {
-    log_line("ready: {}, {} requests at once, {} tokens each", printable(service.model.name), scheduling.parallel,
-             service.model.context_tokens);
+    log_line("ready: {}, with -c {} and -np {}", printable(service.model.name), service.model.context_tokens,
+             scheduling.parallel);
     while (!stop_requested()) std::this_thread::sleep_for(std::chrono::milliseconds(50));
     log_line("stopping");
   });

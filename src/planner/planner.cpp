@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <numeric>
 
 #include "backend/cpu/cpu_device.h"
@@ -16,6 +17,8 @@ namespace {
 constexpr int64_t kContextBeforeLayers = 4096;
 // The self-check's inputs take a few MiB, whatever the budget.
 constexpr int64_t kSelfCheckBytes = int64_t{1} << 30;
+// The share of the experts on accelerators that sequences which nobody asked for may displace.
+constexpr double kDisplaceableExperts = 0.05;
 
 bool all_fit(const Fitter& fitter, const Fit& fit) {
   for (int device = 0; device < fitter.devices(); ++device) {
@@ -76,6 +79,17 @@ std::string explain_refusal(const Fitter& fitter, const Fit& fit, const Workload
          (longest > 0 ? " A lower -ub or -ctk q8_0 also saves memory" : " Use a smaller quantisation or more memory");
 }
 
+bool is_within_budgets(const Plan& plan) {
+  return std::ranges::equal(plan.uses, plan.machine.devices, std::less_equal(), &DeviceUse::total,
+                            &DeviceOffer::available);
+}
+
+double accelerated_expert_bytes(const Plan& plan) {
+  int64_t bytes = 0;
+  for (const DeviceUse& use : std::span(plan.uses).subspan(1)) bytes += use.experts + use.expert_cache;
+  return static_cast<double>(bytes);
+}
+
 void check_constraints(const Machine& machine, const Constraints& constraints, std::vector<std::string>& notes) {
   const auto accelerators = std::ssize(machine.devices) - 1;
   if (accelerators == 0) {
@@ -113,6 +127,21 @@ Plan make_plan(const Gguf& file, Machine machine, const Workload& workload, cons
   plan.layout = std::move(fit.layout);
   plan.uses = std::move(fit.uses);
   return plan;
+}
+
+Plan make_plan_for_up_to(const Gguf& file, Machine machine, const Workload& most, const Constraints& constraints) {
+  Workload workload = most;
+  workload.sequences = 1;
+  Plan alone = make_plan(file, std::move(machine), workload, constraints);
+  if (!alone.refusal.empty()) return alone;
+  const double least_expert_bytes = (1 - kDisplaceableExperts) * accelerated_expert_bytes(alone);
+  workload = alone.workload;
+  for (workload.sequences = most.sequences; workload.sequences > 1; --workload.sequences) {
+    Plan shared = refit_experts(file, alone, workload);
+    shared.workload = workload;
+    if (is_within_budgets(shared) && accelerated_expert_bytes(shared) >= least_expert_bytes) return shared;
+  }
+  return alone;
 }
 
 Plan refit_experts(const Gguf& file, Plan plan, const Workload& workload) {

@@ -25,6 +25,10 @@ struct Plan {
 // Reads headers only. A context of 0 asks for the longest that the model and the memory allow, up to 32,768.
 Plan make_plan(const Gguf& file, Machine machine, const Workload& workload, const Constraints& constraints = {});
 
+// The plan for one sequence, with as many more of the workload's as leave it its context and nearly all the experts
+// that it keeps on accelerators.
+Plan make_plan_for_up_to(const Gguf& file, Machine machine, const Workload& most, const Constraints& constraints = {});
+
 // The same devices for the same bits, with the experts fitted around another workload as far as that is possible.
 Plan refit_experts(const Gguf& file, Plan plan, const Workload& workload);
 

@@ -70,6 +70,21 @@ def test_flags_set_the_defaults() -> None:
         assert server.json("/props")["default_generation_settings"]["params"].items() >= spelled_out.items()
 
 
+@pytest.mark.parametrize(("device", "budget"), [("none", "--ram"), ("sim0", "--vram")])
+def test_it_runs_as_many_requests_as_fit(device: str, budget: str) -> None:
+    def plan(*flags: object) -> Any:
+        with Server("-m", golden("deepseek2-q4km"), "-c", 32768, "-b", 32, "-dev", device, *flags) as server:
+            props = server.json("/props")
+            assert props["total_slots"] == props["placement"]["sequences"]
+            return props["placement"]
+
+    assert plan()["sequences"] == 4
+    for count in [1, 2]:
+        asked = plan("-np", count, "-ngl", "all")["devices"][-1]
+        fitted = plan(budget, asked["total_bytes"], "-ngl", "all")
+        assert (fitted["sequences"], fitted["devices"][-1]["experts_bytes"]) == (count, asked["experts_bytes"])
+
+
 def test_bad_starts_are_explained(talker: Server) -> None:
     for arguments, status, words in [
         (["--port", talker.port], 1, f"port {talker.port} of 127.0.0.1 is in use"),
