@@ -46,11 +46,14 @@ ChatPrompt ChatFormat::encode(const Conversation& conversation) const {
   ChatPrompt prompt{.tokens = tokenizer_.encode_spans(text.spans),
                     .reply_start = text.reply_start,
                     .has_tools = !conversation.tools.empty()};
+  const auto tokens_before_last = [&](int64_t bytes) {
+    int64_t count = std::ssize(prompt.tokens);
+    while (bytes > 0 && count > 0) bytes -= std::ssize(tokenizer_.piece(prompt.tokens[--count]));
+    return count;
+  };
+  prompt.opening_length = tokens_before_last(text.turns_bytes);
   // Where the model carries on after a tool's result with no marker of its own, the last token stands for one.
-  prompt.assistant_marker = std::ssize(prompt.tokens);
-  for (int64_t bytes = std::max<int64_t>(text.reply_bytes, 1); bytes > 0 && prompt.assistant_marker > 0;) {
-    bytes -= std::ssize(tokenizer_.piece(prompt.tokens[--prompt.assistant_marker]));
-  }
+  prompt.assistant_marker = tokens_before_last(std::max<int64_t>(text.reply_bytes, 1));
   return prompt;
 }
 

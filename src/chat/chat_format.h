@@ -26,6 +26,8 @@ enum class ReplyStart {
 
 struct ChatPrompt {
   std::vector<Token> tokens;
+  // How many of them are the system text and the tools, which other conversations are likely to begin with.
+  int64_t opening_length = 0;
   // The index of the token that opens the reply's turn. The next request of the conversation begins with the tokens
   // before it even if it drops this reply's reasoning, so that is the length to snapshot.
   int64_t assistant_marker = 0;

@@ -72,6 +72,7 @@ class PromptWriter {
   PromptText write(std::string_view default_system) && {
     markup(dialect_.start);
     write_opening(default_system);
+    const int64_t opening_bytes = bytes_;
     const int64_t first_with_reasoning = first_turn_with_reasoning();
     for (int64_t i = 0; i < std::ssize(turns_); ++i) {
       switch (turns_[i]->role) {
@@ -90,6 +91,7 @@ class PromptWriter {
       }
     }
     if (!turns_.empty() || unfinished_ != nullptr || !dialect_.continues_lone_system) open_reply();
+    prompt_.turns_bytes = bytes_ - opening_bytes;
     return std::move(prompt_);
   }
 

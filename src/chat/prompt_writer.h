@@ -13,6 +13,7 @@ namespace lockstep {
 
 struct PromptText {
   std::vector<TextSpan> spans;  // only the format's own words are markup
+  int64_t turns_bytes = 0;      // from the end of the system text and the tools to the end
   int64_t reply_bytes = 0;      // from the marker that opens the reply's turn to the end
   ReplyStart reply_start = ReplyStart::Undecided;
 };

@@ -82,7 +82,7 @@ PreparedTask prepare(Task task, const Service& service) {
     start = prompt.reply_start;
     prepared.parser = service.chat_format->parser(prompt);
     prepared.generation.prompt = std::move(prompt.tokens);
-    prepared.generation.snapshot_positions = {prompt.assistant_marker};
+    prepared.generation.snapshot_positions = {prompt.opening_length, prompt.assistant_marker};
     prepared.generation.spell_control_tokens = true;
   }
   prepared.generation.mask = mask_for(task, service, start);
