@@ -38,6 +38,14 @@ std::string prompt_json(std::string_view json, std::string_view source) {
   return with_json<OrderedJson>(json, source, spaced);
 }
 
+std::string arguments_as_written(std::string_view json) {
+  const OrderedJson value = parsed_or_discarded(json);
+  if (!value.is_object()) return std::string(json);
+  const std::string plain = compact(value);
+  const bool has_needless_escapes = has_text(json, "\\u") && !has_text(plain, "\\u");
+  return json == plain || has_needless_escapes ? spaced(value) : std::string(json);
+}
+
 std::string json_escaped(std::string_view text) {
   const std::string quoted = compact(text);
   return quoted.substr(1, quoted.size() - 2);

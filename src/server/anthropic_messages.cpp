@@ -25,7 +25,7 @@ void read_turn(const Field& turn, std::vector<Message>& messages) {
     } else if (type == "thinking") {
       append_text(message.reasoning, block["thinking"].text());
     } else if (type == "tool_use") {
-      message.tool_calls.push_back({block["id"].text(), block["name"].text(), block["input"].object_text()});
+      message.tool_calls.push_back({block["id"].text(), block["name"].text(), read_arguments(block["input"])});
     } else if (type == "tool_result") {
       has_results = true;
       messages.push_back({.role = Role::Tool,

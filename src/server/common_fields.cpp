@@ -2,6 +2,8 @@
 
 #include <random>
 
+#include "chat/prompt_json.h"
+
 namespace lockstep::api {
 namespace {
 
@@ -180,9 +182,9 @@ void add_tool(const Field& function, const Field& parameters, Task& task) {
 }
 
 std::string read_arguments(const Field& arguments) {
-  if (!arguments.is_text()) return arguments.object_text();
+  if (!arguments.is_text()) return arguments_as_written(arguments.object_text());
   check_json_limits(arguments.text(), arguments.path());
-  return arguments.text();
+  return arguments_as_written(arguments.text());
 }
 
 Json timings_json(const Usage& usage) {

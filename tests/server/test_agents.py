@@ -1,8 +1,10 @@
 """What agents do between one request and the next, and what it costs them of the cache."""
 
+import json
+from pathlib import Path
 from typing import Any
 
-from samples import CHAT_TOOLS
+from samples import CHAT_TOOLS, HELLO
 from server_process import Server
 
 CHAT = "/v1/chat/completions"
@@ -23,3 +25,22 @@ def test_a_second_conversation_reads_neither_the_system_text_nor_the_tools(babbl
     length, cached = ask("Title?")
     turns = babbler.json("/tokenize", {"content": "<｜User｜>Title?<｜Assistant｜></think>"})["tokens"]
     assert length - cached <= len(turns)
+
+
+def test_arguments_that_a_client_wrote_again_are_the_models_own(talker_file: Path) -> None:
+    def history(arguments: str) -> list[Any]:
+        call = {"id": "c", "type": "function", "function": {"name": "f", "arguments": arguments}}
+        return [*HELLO, {"role": "assistant", "tool_calls": [call]}, {"role": "tool", "content": "Dry."}]
+
+    value = {"city": "Zürich", "days": [1, 2]}
+    with Server("-m", talker_file, "--chat-format", "deepseek-v3.1") as server:
+        length, _ = usage_of(server, messages=history(json.dumps(value, ensure_ascii=False)))
+        for text in [json.dumps(value), json.dumps(value, ensure_ascii=False, separators=(",", ":"))]:
+            assert usage_of(server, messages=history(text)) == (length, length - 1)
+        assert usage_of(server, messages=history('{"city": "Zürich", "days": [1, 2.50]}'))[0] == length + 3
+        blocks = [
+            {"role": "assistant", "content": [{"type": "tool_use", "id": "c", "name": "f", "input": value}]},
+            {"role": "user", "content": [{"type": "tool_result", "tool_use_id": "c", "content": "Dry."}]},
+        ]
+        usage = server.json("/v1/messages", {"messages": HELLO + blocks, "max_tokens": 1})["usage"]
+        assert (usage["input_tokens"], usage["cache_read_input_tokens"]) == (1, length - 1)
