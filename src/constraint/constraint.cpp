@@ -49,6 +49,13 @@ std::unique_ptr<TokenMask> json_mask(const MaskVocabulary& vocabulary, std::stri
   return grammar_mask(vocabulary.index(), std::move(rules), reply);
 }
 
+std::unique_ptr<TokenMask> no_call_mask(const MaskVocabulary& vocabulary, ReplyStart start) {
+  const Tokenizer& tokenizer = vocabulary.index()->tokenizer;
+  TextRules rules(tokenizer);
+  const Rule reply = reply_rule(rules, tokenizer, start, 0, rules.any_text({}));
+  return grammar_mask(vocabulary.index(), std::move(rules), reply);
+}
+
 std::unique_ptr<TokenMask> tool_call_mask(const MaskVocabulary& vocabulary, const CallSyntax& syntax,
                                           std::span<const ForcedTool> tools, bool parallel, ReplyStart start) {
   if (tools.empty()) fail("a tool call is required, but there are no tools");

@@ -31,6 +31,9 @@ inline constexpr std::string_view kAnyObjectSchema = R"({"type": "object"})";
 // malformed, too large, unsatisfiable or outside the subset of docs/constrained-output.md is an Error that says why.
 std::unique_ptr<TokenMask> json_mask(const MaskVocabulary& vocabulary, std::string_view schema, ReplyStart start);
 
+// The reply, after any reasoning, is any text without the markup of a call.
+std::unique_ptr<TokenMask> no_call_mask(const MaskVocabulary& vocabulary, ReplyStart start);
+
 struct ForcedTool {
   std::string name;
   std::string parameters;  // a JSON schema as text; empty for none

@@ -53,9 +53,11 @@ std::unique_ptr<TokenMask> call_mask(const Task& task, const Service& service, R
 
 std::unique_ptr<TokenMask> mask_for(const Task& task, const Service& service, ReplyStart start) {
   if (task.tool_choice == ToolChoice::Required) return call_mask(task, service, start);
-  if (task.schema.empty()) return nullptr;
+  const bool has_tools = task.conversation && !task.conversation->tools.empty();
+  const bool bars_calls = has_tools && task.tool_choice == ToolChoice::None;
+  if (task.schema.empty()) return bars_calls ? no_call_mask(service.mask_vocabulary, start) : nullptr;
   std::unique_ptr<TokenMask> answer = json_mask(service.mask_vocabulary, task.schema, start);
-  if (!task.conversation || task.conversation->tools.empty()) return answer;
+  if (!has_tools || bars_calls) return answer;
   return std::make_unique<EitherMask>(std::move(answer), call_mask(task, service, start));
 }
 
@@ -76,10 +78,10 @@ PreparedTask prepare(Task task, const Service& service) {
     Conversation& conversation = *task.conversation;
     if (conversation.messages.empty()) fail("the conversation needs at least one message");
     conversation.continue_last = ends_in_unfinished_reply(conversation.messages);
-    if (task.tool_choice == ToolChoice::None) conversation.tools.clear();
     if (task.schema != kAnyObjectSchema) conversation.response_schema = task.schema;
     ChatPrompt prompt = service.chat_format->encode(conversation);
     start = prompt.reply_start;
+    if (task.tool_choice == ToolChoice::None) prompt.has_tools = false;
     prepared.parser = service.chat_format->parser(prompt);
     prepared.generation.prompt = std::move(prompt.tokens);
     prepared.generation.snapshot_positions = {prompt.opening_length, prompt.assistant_marker};

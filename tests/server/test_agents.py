@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 from typing import Any
 
-from samples import CHAT_TOOLS, HELLO
+from samples import CHAT_TOOLS, HELLO, PREAMBLE
 from server_process import Server
 
 CHAT = "/v1/chat/completions"
@@ -44,3 +44,12 @@ def test_arguments_that_a_client_wrote_again_are_the_models_own(talker_file: Pat
         ]
         usage = server.json("/v1/messages", {"messages": HELLO + blocks, "max_tokens": 1})["usage"]
         assert (usage["input_tokens"], usage["cache_read_input_tokens"]) == (1, length - 1)
+
+
+def test_forbidding_calls_keeps_the_prompt(caller: Server) -> None:
+    length, _ = usage_of(caller, messages=HELLO, tools=CHAT_TOOLS)
+    reply = caller.json(CHAT, {"messages": HELLO, "tools": CHAT_TOOLS, "tool_choice": "none", "max_tokens": 50})
+    assert reply["usage"]["prompt_tokens_details"]["cached_tokens"] == length - 1
+    message = reply["choices"][0]["message"]
+    assert message["content"].startswith(PREAMBLE) and "｜DSML｜" not in message["content"]
+    assert "tool_calls" not in message
