@@ -41,6 +41,8 @@ std::string_view ChatFormat::name() const { return dialect_->name; }
 
 const CallSyntax& ChatFormat::call_syntax() const { return dialect_->tools.calls; }
 
+bool ChatFormat::moves_system_messages() const { return dialect_->gathers_system_messages; }
+
 ChatPrompt ChatFormat::encode(const Conversation& conversation) const {
   const PromptText text = write_prompt(*dialect_, conversation, default_system_);
   ChatPrompt prompt{.tokens = tokenizer_.encode_spans(text.spans),

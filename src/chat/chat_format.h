@@ -46,6 +46,7 @@ class ChatFormat {
 
   std::string_view name() const;
   const CallSyntax& call_syntax() const;
+  bool moves_system_messages() const;  // from within a conversation to its front
 
   // The prompt for the next reply, from the conversation alone. Whatever the conversation holds is text, even where it
   // spells a marker. A conversation that cannot be written is an Error.

@@ -61,6 +61,7 @@ void read_message_tools(const Field& body, Task& task) {
 Task read_message_task(const Field& body, const Service& service) {
   body["mcp_servers"].refuse_unless();
   Task task = read_chat_task(body, service);
+  task.pins_system_messages = true;
   Conversation& conversation = *task.conversation;
   const std::string system = read_content(body["system"], Role::System);
   if (!system.empty()) conversation.messages.push_back({Role::System, system});

@@ -75,6 +75,7 @@ ResponseTask read_response_task(const Field& body, const Service& service) {
   }
   body["background"].refuse_unless(false);
   Task task = read_chat_task(body, service);
+  task.pins_system_messages = true;
   std::vector<Message>& messages = task.conversation->messages;
   const std::string instructions = read_content(body["instructions"], Role::System);
   if (!instructions.empty()) messages.push_back({Role::System, instructions});

@@ -61,6 +61,15 @@ std::unique_ptr<TokenMask> mask_for(const Task& task, const Service& service, Re
   return std::make_unique<EitherMask>(std::move(answer), call_mask(task, service, start));
 }
 
+// Agents add these as they go. At the front, each would make all of the conversation be read again.
+void give_later_system_messages_to_user(std::vector<Message>& messages) {
+  bool has_begun = false;
+  for (Message& message : messages) {
+    has_begun |= message.role != Role::System;
+    if (has_begun && message.role == Role::System) message.role = Role::User;
+  }
+}
+
 // Agents often end a conversation with the start of the reply that they want.
 bool ends_in_unfinished_reply(const std::vector<Message>& messages) {
   return messages.back().role == Role::Assistant && messages.back().tool_calls.empty();
@@ -77,6 +86,9 @@ PreparedTask prepare(Task task, const Service& service) {
     }
     Conversation& conversation = *task.conversation;
     if (conversation.messages.empty()) fail("the conversation needs at least one message");
+    if (task.pins_system_messages && service.chat_format->moves_system_messages()) {
+      give_later_system_messages_to_user(conversation.messages);
+    }
     conversation.continue_last = ends_in_unfinished_reply(conversation.messages);
     if (task.schema != kAnyObjectSchema) conversation.response_schema = task.schema;
     ChatPrompt prompt = service.chat_format->encode(conversation);

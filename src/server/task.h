@@ -18,6 +18,7 @@ struct Task {
   std::string required_tool;  // empty for any
   std::vector<std::string> strict_tools;
   bool parallel_calls = true;
+  bool pins_system_messages = false;  // to their places, whatever the chat format would do
   bool stream = false;
 };
 

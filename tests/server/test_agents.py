@@ -53,3 +53,12 @@ def test_forbidding_calls_keeps_the_prompt(caller: Server) -> None:
     message = reply["choices"][0]["message"]
     assert message["content"].startswith(PREAMBLE) and "｜DSML｜" not in message["content"]
     assert "tool_calls" not in message
+
+
+def test_a_later_system_message_stays_in_its_place(talker: Server) -> None:
+    turns = [{"role": "system", "content": "Plan first."}, *HELLO, {"role": "assistant", "content": "Hi."}, *HELLO]
+    length, _ = usage_of(talker, messages=[*turns, {"role": "user", "content": "Now act."}])
+    messages = [*turns, {"role": "system", "content": "Now act."}]
+    assert talker.json("/v1/messages", {"messages": messages})["usage"]["cache_read_input_tokens"] == length - 1
+    usage = talker.json("/v1/responses", {"input": messages})["usage"]
+    assert usage["input_tokens_details"]["cached_tokens"] == length - 1
