@@ -125,6 +125,11 @@ std::string read_content(const Field& content, Role role) {
       add(part["refusal"].text());
     } else if (type == "tool_reference") {
       add(part["tool_name"].text());
+    } else if (type == "document" && part["source"]["type"].text() == "text") {
+      add(part["source"]["data"].text());
+    } else if (role == Role::Tool) {
+      // The client would send this result with every later request, so a refusal would end its session.
+      add("[" + type + " left out: this model reads only text]");
     } else {
       part["type"].refuse_value("this model reads only text");
     }

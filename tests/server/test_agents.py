@@ -62,3 +62,15 @@ def test_a_later_system_message_stays_in_its_place(talker: Server) -> None:
     assert talker.json("/v1/messages", {"messages": messages})["usage"]["cache_read_input_tokens"] == length - 1
     usage = talker.json("/v1/responses", {"input": messages})["usage"]
     assert usage["input_tokens_details"]["cached_tokens"] == length - 1
+
+
+def test_an_image_from_a_tool_becomes_a_note(talker: Server) -> None:
+    def usage_with(content: Any) -> Any:
+        call = {"role": "assistant", "content": [{"type": "tool_use", "id": "c", "name": "read", "input": {}}]}
+        result = {"role": "user", "content": [{"type": "tool_result", "tool_use_id": "c", "content": content}]}
+        return talker.json("/v1/messages", {"messages": [*HELLO, call, result]})["usage"]
+
+    usage_with("Notes\n\n[image left out: this model reads only text]")
+    document = {"type": "document", "source": {"type": "text", "media_type": "text/plain", "data": "Notes"}}
+    image = {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": ""}}
+    assert usage_with([document, image])["input_tokens"] == 1
