@@ -41,6 +41,15 @@ std::string_view ChatFormat::name() const { return dialect_->name; }
 
 const CallSyntax& ChatFormat::call_syntax() const { return dialect_->tools.calls; }
 
+std::vector<Token> ChatFormat::stop_tokens() const {
+  const ToolStyle& tools = dialect_->tools;
+  std::vector<Token> tokens;
+  for (const std::string& marker : {tools.results.begin, tools.result.begin}) {
+    if (const auto token = tokenizer_.find(marker); token && !tools.results_end_turn) tokens.push_back(*token);
+  }
+  return tokens;
+}
+
 bool ChatFormat::moves_system_messages() const { return dialect_->gathers_system_messages; }
 
 ChatPrompt ChatFormat::encode(const Conversation& conversation) const {

@@ -46,6 +46,8 @@ class ChatFormat {
 
   std::string_view name() const;
   const CallSyntax& call_syntax() const;
+  // Tokens with which the model would go on to make up a tool's result. They end a reply.
+  std::vector<Token> stop_tokens() const;
   bool moves_system_messages() const;  // from within a conversation to its front
 
   // The prompt for the next reply, from the conversation alone. Whatever the conversation holds is text, even where it

@@ -97,6 +97,7 @@ PreparedTask prepare(Task task, const Service& service) {
     prepared.parser = service.chat_format->parser(prompt);
     prepared.generation.prompt = std::move(prompt.tokens);
     prepared.generation.snapshot_positions = {prompt.opening_length, prompt.assistant_marker};
+    prepared.generation.stop_tokens = service.chat_format->stop_tokens();
     prepared.generation.spell_control_tokens = true;
   }
   prepared.generation.mask = mask_for(task, service, start);

@@ -8,13 +8,15 @@ import numpy as np
 
 BEGIN, END = "<｜begin▁of▁sentence｜>", "<｜end▁of▁sentence｜>"
 CONTROL = [BEGIN, END, "<｜User｜>", "<｜Assistant｜>"]
-USER_DEFINED = ["<think>", "</think>", "｜DSML｜"]
+USER_DEFINED = ["<think>", "</think>", "｜DSML｜", "<｜tool▁output▁begin｜>"]
 WIDTH = 288  # a dimension for each token
 CHAT_FORMAT = ["--chat-format", "deepseek-v4"]
 
 
 def spelling(piece: bytes) -> str:
     """Byte-level BPE gives the bytes that do not print the characters from U+0100 on."""
+    if piece in map(str.encode, USER_DEFINED):
+        return piece.decode()
     hidden = [byte for byte in range(256) if byte <= 32 or 127 <= byte <= 160 or byte == 173]
     return "".join(chr(256 + hidden.index(byte) if byte in hidden else byte) for byte in piece)
 

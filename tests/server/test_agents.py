@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from samples import CHAT_TOOLS, HELLO, PREAMBLE
+from scripted_model import write_scripted_model
 from server_process import Server
 
 CHAT = "/v1/chat/completions"
@@ -74,3 +75,10 @@ def test_an_image_from_a_tool_becomes_a_note(talker: Server) -> None:
     document = {"type": "document", "source": {"type": "text", "media_type": "text/plain", "data": "Notes"}}
     image = {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": ""}}
     assert usage_with([document, image])["input_tokens"] == 1
+
+
+def test_a_reply_ends_where_the_model_would_make_up_a_result(tmp_path: Path) -> None:
+    file = write_scripted_model(tmp_path / "model.gguf", [], [b"Looking.", "<｜tool▁output▁begin｜>".encode(), b"Dry."])
+    with Server("-m", file, "--chat-format", "deepseek-v3.1") as server:
+        [choice] = server.json(CHAT, {"messages": HELLO, "tools": CHAT_TOOLS})["choices"]
+        assert (choice["message"]["content"], choice["finish_reason"]) == ("Looking.", "stop")
