@@ -7,6 +7,8 @@
 namespace lockstep::api {
 namespace {
 
+constexpr size_t kLongestToolName = 256;
+
 SamplingOptions read_sampling(const Field& body, const RequestDefaults& defaults) {
   SamplingOptions sampling = defaults.sampling;
   sampling.temperature = body["temperature"].real(sampling.temperature);
@@ -179,11 +181,13 @@ void read_tool_choice(const Field& body, Task& task) {
   }
 }
 
-void add_tool(const Field& function, const Field& parameters, Task& task) {
-  const Field name = function["name"];
-  if (name.text().empty()) name.must_be("a name");
-  task.conversation->tools.push_back({name.text(), function["description"].text(""), parameters.object_text()});
-  if (function["strict"].flag()) task.strict_tools.push_back(name.text());
+void add_tool(const Field& function, const Field& parameters, Task& task, const std::string& name_prefix) {
+  const std::string name = name_prefix + function["name"].text();
+  if (name == name_prefix || name.size() > kLongestToolName) {
+    function["name"].must_be("a name of at most " + std::to_string(kLongestToolName) + " bytes, with any namespace");
+  }
+  task.conversation->tools.push_back({name, function["description"].text(""), parameters.object_text()});
+  if (function["strict"].flag()) task.strict_tools.insert(name);
 }
 
 std::string read_arguments(const Field& arguments) {

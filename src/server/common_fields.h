@@ -26,7 +26,7 @@ void read_effort(const Field& effort, Conversation& conversation);
 // OpenAI's, with the details of a function or schema either in the object itself or under the name of its type.
 void read_response_format(const Field& format, Task& task);
 void read_tool_choice(const Field& body, Task& task);
-void add_tool(const Field& function, const Field& parameters, Task& task);
+void add_tool(const Field& function, const Field& parameters, Task& task, const std::string& name_prefix = "");
 // JSON in a string, or an object.
 std::string read_arguments(const Field& arguments);
 

@@ -103,6 +103,9 @@ HttpResponse post_tokenize(const ApiCall& call) {
     if (!start.empty() && (tokens.empty() || tokens[0] != start[0])) tokens.insert(tokens.begin(), start[0]);
   }
   if (!call.body["with_pieces"].flag()) return json_response({{"tokens", tokens}});
+  if (std::ssize(tokens) > kMostJsonValues) {
+    fail("the content has {} tokens, and with_pieces takes {}; send it in parts", tokens.size(), kMostJsonValues);
+  }
   Json pieces = Json::array();
   for (const Token token : tokens) {
     const std::string_view piece = tokenizer.piece(token);

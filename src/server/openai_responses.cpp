@@ -26,9 +26,8 @@ NamespacedTools read_response_tools(const Field& tools, Task& task) {
     if (tool["type"].text() != "namespace") continue;
     for (const Field& member : tool["tools"].items()) {
       if (member["type"].text("function") != "function") continue;
-      add_tool(member, member["parameters"], task);
-      std::string& name = task.conversation->tools.back().name;
-      name = qualified_name(tool["name"].text(), name);
+      add_tool(member, member["parameters"], task, qualified_name(tool["name"].text(), ""));
+      const std::string& name = task.conversation->tools.back().name;
       namespaced[name] = {{"namespace", tool["name"].text()}, {"name", member["name"].text()}};
     }
   }

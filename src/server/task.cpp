@@ -43,7 +43,7 @@ std::unique_ptr<TokenMask> call_mask(const Task& task, const Service& service, R
   std::vector<ForcedTool> tools;
   for (const Tool& tool : task.conversation->tools) {
     if (!task.required_tool.empty() && tool.name != task.required_tool) continue;
-    tools.push_back({tool.name, tool.parameters, std::ranges::count(task.strict_tools, tool.name) > 0});
+    tools.push_back({tool.name, tool.parameters, task.strict_tools.contains(tool.name)});
   }
   if (tools.empty() && task.required_tool.empty()) fail("tool_choice asks for a call, but there are no function tools");
   if (tools.empty()) fail("tool_choice names {:?}, which is not among the function tools", task.required_tool);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <set>
 #include <string>
 
 #include "server/service.h"
@@ -16,7 +17,7 @@ struct Task {
   std::string schema;                        // JSON text that the reply must satisfy; empty for none
   ToolChoice tool_choice = ToolChoice::Auto;
   std::string required_tool;  // empty for any
-  std::vector<std::string> strict_tools;
+  std::set<std::string> strict_tools;
   bool parallel_calls = true;
   bool pins_system_messages = false;  // to their places, whatever the chat format would do
   bool stream = false;

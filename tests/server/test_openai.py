@@ -228,6 +228,9 @@ def test_response_calls_keep_their_namespace(caller: Server) -> None:
     tools = [{"type": "namespace", "name": "local", "description": "", "tools": [RESPONSE_TOOLS[1] | {"name": "time"}]}]
     call = respond(caller, False, tools=tools).output[-1]
     assert (call.namespace, call.name) == ("local", "time")
+    tools[0]["tools"] = [{"name": "time", "strict": True, "parameters": {"type": "object", "not": {}}}]
+    with pytest.raises(openai.BadRequestError, match="'not' at #"):
+        respond(caller, False, tools=tools, tool_choice="required")
 
 
 @both_ways

@@ -111,3 +111,19 @@ def test_json_limits(server: Server) -> None:
     ]:
         answer = server.ask("/tokenize", body)
         assert answer.status == 400 and words in answer.text
+
+
+def test_a_small_request_cannot_ask_for_much_memory(talker: Server) -> None:
+    tools = [{"type": "namespace", "name": "n" * 254, "tools": [{"name": "f"}]}]
+    assert "at most 256 bytes" in talker.ask("/v1/responses", {"input": "a", "tools": tools}).text
+    assert "in parts" in talker.ask("/tokenize", {"content": "a " * 2**19 + "a", "with_pieces": True}).text
+
+
+def test_the_body_of_a_refused_request_is_not_taken_for_another(server: Server) -> None:
+    inner = b"GET /props HTTP/1.1\r\nHost: localhost\r\n\r\n"
+    head = b"POST /tokenize HTTP/1.1\r\nHost: localhost\r\nOrigin: https://other.test\r\nContent-Length: %d\r\n\r\n"
+    with socket.create_connection(("127.0.0.1", server.port), PATIENCE) as connection:
+        connection.sendall(head % len(inner))
+        assert connection.recv(4096).startswith(b"HTTP/1.1 403")
+        connection.sendall(inner + b"GET /health HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n\r\n")
+        assert b"total_slots" not in connection.makefile("rb").read()
