@@ -28,6 +28,8 @@ void read_chat_thinking(const Field& body, Conversation& conversation) {
   const Field thinking = body["thinking"] | body["enable_thinking"] | body["reasoning"]["enabled"] |
                          arguments["thinking"] | arguments["enable_thinking"];
   if (thinking) conversation.thinking = thinking.is_object() ? thinking["type"].text() != "disabled" : thinking.flag();
+  if (arguments["thinking_mode"]) conversation.thinking = arguments["thinking_mode"].text() != "chat";
+  conversation.keep_reasoning = !arguments["drop_thinking"].flag(true);
 }
 
 // What the two kinds of completion share: the envelope around one choice.

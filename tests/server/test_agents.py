@@ -82,3 +82,12 @@ def test_a_reply_ends_where_the_model_would_make_up_a_result(tmp_path: Path) -> 
     with Server("-m", file, "--chat-format", "deepseek-v3.1") as server:
         [choice] = server.json(CHAT, {"messages": HELLO, "tools": CHAT_TOOLS})["choices"]
         assert (choice["message"]["content"], choice["finish_reason"]) == ("Looking.", "stop")
+
+
+def test_earlier_reasoning_is_kept_on_request(talker: Server) -> None:
+    messages = [*HELLO, {"role": "assistant", "reasoning_content": "Hm", "content": "Hi."}, *HELLO]
+    dropped, kept = (
+        usage_of(talker, messages=messages, chat_template_kwargs={"thinking": True, "drop_thinking": drops})[0]
+        for drops in [True, False]
+    )
+    assert kept == dropped + 3

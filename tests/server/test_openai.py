@@ -92,6 +92,7 @@ def test_every_spelling_of_the_thinking_switch(talker: Server, on: bool) -> None
         {"thinking": {"type": "enabled" if on else "disabled"}},
         {"chat_template_kwargs": {"enable_thinking": on}},
         {"chat_template_kwargs": {"thinking": on}},
+        {"chat_template_kwargs": {"thinking_mode": "thinking" if on else "chat"}},
         {"reasoning": {"effort": "low" if on else "none"}},
     ]:
         message = chat(talker, False, reasoning_effort=None, extra_body=switch).choices[0].message
