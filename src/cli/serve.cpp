@@ -134,7 +134,12 @@ int serve(const ServeOptions& options) {
                              ChatFormat::choose(loaded.file.metadata(), tokenizer, options.chat_format),
                              MaskVocabulary(tokenizer),
                              scheduler};
-  if (!service.chat_format) log_line("the model has no known chat format: only completions work, or see --chat-format");
+  if (service.chat_format) {
+    // A bad --reasoning-effort would otherwise be blamed on each request.
+    service.chat_format->encode({.messages = {{}}, .effort = service_options.defaults.effort});
+  } else {
+    log_line("the model has no known chat format: only completions work, or see --chat-format");
+  }
 
   defer_first_interrupt();
   server.serve(service, [&] {

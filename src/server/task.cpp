@@ -90,6 +90,9 @@ PreparedTask prepare(Task task, const Service& service) {
       give_later_system_messages_to_user(conversation.messages);
     }
     conversation.continue_last = ends_in_unfinished_reply(conversation.messages);
+    if (conversation.continue_last && !conversation.messages.back().content.empty() && !task.schema.empty()) {
+      fail("a reply under a JSON schema cannot continue an assistant's message; leave out one of the two");
+    }
     if (task.schema != kAnyObjectSchema) conversation.response_schema = task.schema;
     ChatPrompt prompt = service.chat_format->encode(conversation);
     start = prompt.reply_start;

@@ -167,6 +167,7 @@ def test_overflow_is_named(talker: Server, stream: bool) -> None:
         ({"messages": [{"role": "narrator", "content": "x"}]}, r"messages\[0\].role"),
         ({"messages": []}, "at least one message"),
         ({"temperature": "warm"}, "temperature must be a number"),
+        ({"messages": [{"role": "assistant", "content": "{"}], "response_format": {"type": "json_object"}}, "continue"),
         ({"top_p": 7}, "top.p"),
         ({"tools": CHAT_TOOLS, "tool_choice": {"type": "function", "function": {"name": "absent"}}}, "absent"),
         ({"response_format": {"type": "json_schema", "json_schema": {"name": "x"}}}, "schema is required"),

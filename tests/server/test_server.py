@@ -90,6 +90,7 @@ def test_bad_starts_are_explained(talker: Server) -> None:
         (["--port", talker.port], 1, f"port {talker.port} of 127.0.0.1 is in use"),
         (["--top-p", 3], 1, "top.p"),
         (["--chat-format", "morse"], 1, "morse"),
+        ([*CHAT_FORMAT, "--reasoning-effort", "utmost"], 1, "effort is 'utmost'"),
         (["--slot-save-path", golden("llama")], 1, "not a folder"),
         (["--api-key", ""], 2, "empty"),
         (["--lora", "x"], 2, "--lora"),
