@@ -27,6 +27,22 @@ Flag chunk_flag(std::string names, std::string help, int64_t& variable) {
           [&variable](const std::string& value) { variable = parse_integer(value, 1, INT32_MAX); }};
 }
 
+// Habit brings these flags from engines that have no cache of experts.
+void note_unused_memory(const Plan& plan) {
+  for (int layer = 0; layer < plan.model.layers; ++layer) {
+    const Layout::Layer place = plan.layout.layer(layer);
+    const ModelOutline::Experts& experts = plan.model.experts[layer];
+    const DeviceOffer& offer = plan.machine.devices[place.device];
+    const int64_t unused = offer.available - plan.uses[place.device].total();
+    if (!place.divided || place.slots > 0 || unused < experts.count * experts.bytes) continue;
+    log_line(
+        "the flags keep experts in RAM and leave {} of {} unused; without -ot, --cpu-moe, --n-cpu-moe and "
+        "--expert-cache it holds experts",
+        size_text(unused), offer.name);
+    return;
+  }
+}
+
 }  // namespace
 
 void ModelOptions::declare(Flags& flags) {
@@ -50,6 +66,7 @@ Plan ModelOptions::plan(const Gguf& file) const {
   const auto make = takes_fewer_sequences ? make_plan_for_up_to : make_plan;
   Plan made = make(file, survey_machine(machine, thread_count()), workload, constraints);
   for (const std::string& note : made.notes) log_line("{}", printable(note));
+  if (made.refusal.empty()) note_unused_memory(made);
   return made;
 }
 

@@ -6,6 +6,7 @@
 
 #include "base/log.h"
 #include "cli/commands.h"
+#include "cli/foreign_flags.h"
 #include "cli/loaded_engine.h"
 #include "cli/output.h"
 
@@ -21,6 +22,7 @@ struct PlanOptions {
     model.machine.may_imagine = true;
     flags.integer("-np,--parallel", model.sequences, 1, 1024, "Sequences that are kept at once");
     flags.toggle("--json", json, "Bytes for each device, as JSON");
+    declare_foreign_flags(flags);
   }
 };
 

@@ -29,6 +29,13 @@ TEST(PlanCommand, RefusesWhatDoesNotFitAndSoDoesEveryOther) {
   EXPECT_THAT(run_lockstep(Arguments{"verify"} + tight), ExitsWith(1, "CPU is short by"));
 }
 
+TEST(PlanCommand, TakesLlamaCppFlagsAndSaysWhatTheyCost) {
+  const Arguments flags = {"-dev", "sim0", "-ngl", "99", "-fa", "on", "--no-mmap"};
+  EXPECT_THAT(plan_with(flags), ExitsWith(0, "--no-mmap is ignored"));
+  EXPECT_THAT(plan_with(flags), testing::Not(ExitsWith(0, "unused")));
+  EXPECT_THAT(plan_with(flags + Arguments{"-ot", "exps=CPU"}), ExitsWith(0, "of sim0 unused"));
+}
+
 TEST(PlanCommand, TakesBadPlacementFlagsForWrongUsage) {
   for (const Arguments& flags : std::vector<Arguments>{{"--vram", "24X"},
                                                        {"--ram", "nan"},
