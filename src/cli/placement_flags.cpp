@@ -25,6 +25,9 @@ int64_t parse_size(std::string_view text) {
   }
   if (!(number >= 0 && number <= 0x1p56) || !(unit.empty() || unit == "B"))
     fail("{:?} is not a size such as 512M or 24G", text);
+  // More likely gigabytes, or llama.cpp's megabytes, than a budget that nothing fits.
+  if (end == text.data() + text.size() && number > 0 && number < 0x1p20)
+    fail("{:?} needs a unit, as in 512M or 24G", text);
   return static_cast<int64_t>(number);
 }
 

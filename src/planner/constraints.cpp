@@ -101,8 +101,10 @@ std::vector<LayerChoice> apply_rules(const Gguf& file, const ModelOutline& model
       unit.rule = &*rule;
       unit.matched = &tensor;
     } else if (unit.rule->device != rule->device) {
-      fail("{} and {} part {:?} from {:?}, but a layer's dense tensors share one device, and so do its routed experts",
-           unit.rule->text, rule->text, unit.matched->name, tensor.name);
+      fail(
+          "{} and {} part {:?} from {:?}, but a layer's dense tensors share one device, and so do its routed experts"
+          "; make each rule match all of either",
+          unit.rule->text, rule->text, unit.matched->name, tensor.name);
     }
   }
 

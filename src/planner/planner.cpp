@@ -99,7 +99,8 @@ void check_constraints(const Machine& machine, const Constraints& constraints, s
     return;
   }
   if (std::ssize(constraints.shares) > accelerators) {
-    fail("-ts has {} shares, but the accelerators in use are {}", constraints.shares.size(), accelerators);
+    fail("-ts has {} shares, but the accelerators in use are {}; name them with -dev", constraints.shares.size(),
+         accelerators);
   }
   if (!constraints.shares.empty() && !(std::reduce(constraints.shares.begin(), constraints.shares.end()) > 0)) {
     fail("-ts needs a share above 0");

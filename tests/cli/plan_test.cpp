@@ -38,6 +38,7 @@ TEST(PlanCommand, TakesLlamaCppFlagsAndSaysWhatTheyCost) {
 
 TEST(PlanCommand, TakesBadPlacementFlagsForWrongUsage) {
   for (const Arguments& flags : std::vector<Arguments>{{"--vram", "24X"},
+                                                       {"--vram", "24"},
                                                        {"--ram", "nan"},
                                                        {"--ram", "G"},
                                                        {"-ts", "1,,2"},
