@@ -7,6 +7,32 @@
 #include "base/error.h"
 
 namespace lockstep::api {
+namespace {
+
+constexpr size_t kUnitEscapeSize = 6;
+
+// Whether the text has, at `at`, the escape of a UTF-16 unit whose first digit is D and whose second is among `digits`.
+bool has_surrogate(std::string_view text, size_t at, std::string_view digits) {
+  const std::string_view escape = text.substr(at, kUnitEscapeSize);
+  return escape.size() == kUnitEscapeSize && (escape.starts_with("\\ud") || escape.starts_with("\\uD")) &&
+         digits.find(escape[3]) != digits.npos;
+}
+
+// JavaScript clients cut a tool's output in the middle of a character, and then send that half with every request.
+std::string without_lone_surrogates(std::string text) {
+  constexpr std::string_view kHigh = "89abAB";
+  constexpr std::string_view kLow = "cdefCDEF";
+  for (size_t at = text.find('\\'); at != text.npos; at = text.find('\\', at + 2)) {
+    if (has_surrogate(text, at, kHigh) && has_surrogate(text, at + kUnitEscapeSize, kLow)) {
+      at += kUnitEscapeSize;
+    } else if (has_surrogate(text, at, kHigh) || has_surrogate(text, at, kLow)) {
+      text.replace(at, kUnitEscapeSize, "\\ufffd");
+    }
+  }
+  return text;
+}
+
+}  // namespace
 
 void check_json_limits(std::string_view text, std::string_view what) {
   std::vector<int64_t> members;  // so far, of each open array or object
@@ -35,7 +61,7 @@ Json parse_object(std::string_view text, std::string_view what) {
   check_json_limits(text, what);
   Json value;
   try {
-    value = Json::parse(text);
+    value = Json::parse(without_lone_surrogates(std::string(text)));
   } catch (const Json::exception& error) {
     fail("{} is not JSON: {:.300}", what, error.what());
   }

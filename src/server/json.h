@@ -18,7 +18,7 @@ inline constexpr int64_t kMostJsonMembers = 1024;  // of one object, whose keys 
 
 // An Error that begins with `what` if the text is past the limits above. It need not be JSON.
 void check_json_limits(std::string_view text, std::string_view what);
-// An Error unless the text is one object within those limits.
+// An Error unless the text is one object within those limits. Half a surrogate pair becomes U+FFFD.
 Json parse_object(std::string_view text, std::string_view what);
 // With U+FFFD for bytes that are not UTF-8.
 std::string json_text(const Json& value);

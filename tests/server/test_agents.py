@@ -91,3 +91,8 @@ def test_earlier_reasoning_is_kept_on_request(talker: Server) -> None:
         for drops in [True, False]
     )
     assert kept == dropped + 3
+
+
+def test_text_that_was_cut_within_a_character_is_read(talker: Server) -> None:
+    tokens = talker.json("/tokenize", {"content": "\ud83d😀\ude00 \\ud83d \ud83d"})["tokens"]
+    assert talker.json("/detokenize", {"tokens": tokens})["content"] == "\ufffd😀\ufffd \\ud83d \ufffd"
