@@ -20,9 +20,7 @@ void read_turn(const Field& turn, std::vector<Message>& messages) {
   bool has_results = false;
   for (const Field& block : content.items()) {
     const std::string type = block["type"].text();
-    if (type == "text") {
-      append_text(message.content, block["text"].text());
-    } else if (type == "thinking") {
+    if (type == "thinking") {
       append_text(message.reasoning, block["thinking"].text());
     } else if (type == "tool_use") {
       message.tool_calls.push_back({block["id"].text(), block["name"].text(), read_arguments(block["input"])});
@@ -31,10 +29,8 @@ void read_turn(const Field& turn, std::vector<Message>& messages) {
       messages.push_back({.role = Role::Tool,
                           .content = read_content(block["content"], Role::Tool),
                           .tool_call_id = block["tool_use_id"].text()});
-    } else if (type == "document" && block["source"]["type"].text() == "text") {
-      append_text(message.content, block["source"]["data"].text());
     } else if (type != "redacted_thinking" && type != "server_tool_use" && !type.ends_with("_tool_result")) {
-      block["type"].refuse_value("this model reads only text");
+      append_text(message.content, read_part(block, has_results));
     }
   }
   if (!has_results || !message.content.empty()) messages.push_back(std::move(message));

@@ -109,6 +109,17 @@ void append_text(std::string& text, std::string_view more) {
   text += more;
 }
 
+std::string read_part(const Field& part, bool is_from_tool) {
+  const std::string type = part["type"].text("text");
+  if (type == "text" || type.ends_with("_text")) return part["text"].text();
+  if (type == "refusal") return part["refusal"].text();
+  if (type == "tool_reference") return part["tool_name"].text();
+  if (type == "document" && part["source"]["type"].text() == "text") return part["source"]["data"].text();
+  if (!is_from_tool) part["type"].refuse_value("this model reads only text");
+  // The client sends this with every later request, so a refusal would end its session.
+  return "[" + type + " left out: this model reads only text]";
+}
+
 std::string read_content(const Field& content, Role role) {
   std::string text;
   const auto add = [&](std::string_view part) {
@@ -120,21 +131,7 @@ std::string read_content(const Field& content, Role role) {
   }
   if (content && !content.is_list()) content.must_be("a string or an array of parts");
   for (const Field& part : content.items()) {
-    const std::string type = part["type"].text("text");
-    if (type == "text" || type.ends_with("_text")) {
-      add(part["text"].text());
-    } else if (type == "refusal") {
-      add(part["refusal"].text());
-    } else if (type == "tool_reference") {
-      add(part["tool_name"].text());
-    } else if (type == "document" && part["source"]["type"].text() == "text") {
-      add(part["source"]["data"].text());
-    } else if (role == Role::Tool) {
-      // The client would send this result with every later request, so a refusal would end its session.
-      add("[" + type + " left out: this model reads only text]");
-    } else {
-      part["type"].refuse_value("this model reads only text");
-    }
+    add(read_part(part, role == Role::Tool));
   }
   return text;
 }

@@ -18,6 +18,8 @@ std::vector<Token> read_tokens(const Field& list, const Tokenizer& tokenizer);
 
 // Adds a paragraph.
 void append_text(std::string& text, std::string_view more);
+// A part that is not text is an Error, or if it comes from a tool, a note for the model.
+std::string read_part(const Field& part, bool is_from_tool);
 // A string or a list of text parts.
 std::string read_content(const Field& content, Role role);
 Role read_role(const Field& role);

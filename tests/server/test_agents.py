@@ -66,15 +66,16 @@ def test_a_later_system_message_stays_in_its_place(talker: Server) -> None:
 
 
 def test_an_image_from_a_tool_becomes_a_note(talker: Server) -> None:
-    def usage_with(content: Any) -> Any:
+    def usage_with(content: Any, beside: Any) -> Any:
         call = {"role": "assistant", "content": [{"type": "tool_use", "id": "c", "name": "read", "input": {}}]}
-        result = {"role": "user", "content": [{"type": "tool_result", "tool_use_id": "c", "content": content}]}
+        result = {"role": "user", "content": [{"type": "tool_result", "tool_use_id": "c", "content": content}, beside]}
         return talker.json("/v1/messages", {"messages": [*HELLO, call, result]})["usage"]
 
-    usage_with("Notes\n\n[image left out: this model reads only text]")
+    note = "[image left out: this model reads only text]"
+    usage_with("Notes\n\n" + note, {"type": "text", "text": note})
     document = {"type": "document", "source": {"type": "text", "media_type": "text/plain", "data": "Notes"}}
     image = {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": ""}}
-    assert usage_with([document, image])["input_tokens"] == 1
+    assert usage_with([document, image], image)["input_tokens"] == 1
 
 
 def test_a_reply_ends_where_the_model_would_make_up_a_result(tmp_path: Path) -> None:
