@@ -8,6 +8,9 @@
 namespace lockstep::api {
 namespace {
 
+// A snapshot costs a pass, which is more than reading fewer tokens again.
+constexpr int64_t kOpeningWorthSnapshot = 64;
+
 // Allows what any of several masks allows, and goes on with those that allowed what was drawn.
 class EitherMask : public TokenMask {
  public:
@@ -99,7 +102,10 @@ PreparedTask prepare(Task task, const Service& service) {
     if (task.tool_choice == ToolChoice::None) prompt.has_tools = false;
     prepared.parser = service.chat_format->parser(prompt);
     prepared.generation.prompt = std::move(prompt.tokens);
-    prepared.generation.snapshot_positions = {prompt.opening_length, prompt.assistant_marker};
+    prepared.generation.snapshot_positions = {prompt.assistant_marker};
+    if (prompt.opening_length >= kOpeningWorthSnapshot) {
+      prepared.generation.snapshot_positions.push_back(prompt.opening_length);
+    }
     prepared.generation.stop_tokens = service.chat_format->stop_tokens();
     prepared.generation.spell_control_tokens = true;
   }
