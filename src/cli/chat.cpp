@@ -171,6 +171,7 @@ class TerminalChat {
     GenerationRequest request = settings_;
     request.prompt = prompt.tokens;
     request.snapshot_positions = {prompt.assistant_marker};
+    request.stop_tokens = format_.stop_tokens();
     Generation generation = scheduler_.submit(std::move(request));
 
     OutputParser parser = format_.parser(prompt);

@@ -127,6 +127,11 @@ Plan make_plan(const Gguf& file, Machine machine, const Workload& workload, cons
   }
   plan.layout = std::move(fit.layout);
   plan.uses = std::move(fit.uses);
+  const bool is_free = !constraints.accelerated_layers && constraints.shares.empty() && constraints.rules.empty();
+  const auto on_cpu = [](const Layout::Layer& layer) { return layer.device == Layout::kCpu; };
+  if (is_free && fitter.devices() > 1 && std::ranges::all_of(plan.layout.layers, on_cpu)) {
+    plan.notes.emplace_back("no accelerator has room for a layer, so the CPU runs them all");
+  }
   return plan;
 }
 

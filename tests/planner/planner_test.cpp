@@ -117,6 +117,8 @@ TEST_F(Planner, RefusesWithTheShortfallAndTheLargestContextThatFits) {
   EXPECT_THAT(make_plan(file, with_ram(machine, 1 << 20), {{}, 0, 64}).refusal, HasSubstr("No context fits"));
   EXPECT_THAT(make_plan(file, sim_machine(1, 1000), kSmallLoad, {.accelerated_layers = 2}).refusal,
               HasSubstr("sim0 is short by"));
+  EXPECT_THAT(make_plan(file, sim_machine(1, 1000), kSmallLoad, {}).notes,
+              Contains(HasSubstr("the CPU runs them all")));
 }
 
 TEST_F(Planner, SplitsLayersByTheGivenShares) {
