@@ -125,5 +125,16 @@ def test_the_body_of_a_refused_request_is_not_taken_for_another(server: Server) 
     with socket.create_connection(("127.0.0.1", server.port), PATIENCE) as connection:
         connection.sendall(head % len(inner))
         assert connection.recv(4096).startswith(b"HTTP/1.1 403")
-        connection.sendall(inner + b"GET /health HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n\r\n")
-        assert b"total_slots" not in connection.makefile("rb").read()
+        connection.sendall(inner)
+        # Requests are not pipelined: one that arrives together with the body is dropped, so it is sent until answered.
+        received = b""
+        connection.settimeout(0.3)
+        for _ in range(int(PATIENCE / 0.3)):
+            try:
+                received += connection.recv(65536)
+            except TimeoutError:
+                connection.sendall(b"GET /health HTTP/1.1\r\nHost: localhost\r\n\r\n")
+            if b"HTTP/1.1 200" in received and received.endswith(b"}"):
+                break
+        first_body = received.split(b"HTTP/1.1 200")[1].split(b"\r\n\r\n")[1]
+        assert first_body == b'{"status":"ok"}'
