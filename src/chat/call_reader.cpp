@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "chat/text_helpers.h"
+#include "base/ascii.h"
 
 namespace lockstep {
 

@@ -69,7 +69,7 @@ ChatPrompt ChatFormat::encode(const Conversation& conversation) const {
 }
 
 OutputParser ChatFormat::parser(const ChatPrompt& prompt) const {
-  return OutputParser(std::make_unique<OutputParser::Reader>(*dialect_, tokenizer_, prompt));
+  return OutputParser(std::make_unique<OutputParser::Reader>(*dialect_, prompt));
 }
 
 }  // namespace lockstep

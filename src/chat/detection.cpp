@@ -2,8 +2,8 @@
 
 #include "chat/detection.h"
 
+#include "base/ascii.h"
 #include "chat/dialect.h"
-#include "chat/text_helpers.h"
 
 namespace lockstep {
 namespace {

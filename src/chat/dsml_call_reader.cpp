@@ -4,10 +4,10 @@
 #include <optional>
 #include <utility>
 
+#include "base/ascii.h"
 #include "chat/call_reader.h"
 #include "chat/dialect.h"
 #include "chat/prompt_json.h"
-#include "chat/text_helpers.h"
 
 namespace lockstep {
 namespace {

@@ -4,9 +4,9 @@
 #include <optional>
 #include <utility>
 
+#include "base/ascii.h"
 #include "chat/call_reader.h"
 #include "chat/prompt_json.h"
-#include "chat/text_helpers.h"
 
 namespace lockstep {
 namespace {

@@ -31,11 +31,6 @@ OutputParser::~OutputParser() = default;
 
 std::vector<OutputEvent> OutputParser::push(std::string_view bytes) { return reader_->read(bytes, false); }
 
-std::vector<OutputEvent> OutputParser::push(Token token) {
-  const Tokenizer& tokenizer = reader_->tokenizer();
-  return push(tokenizer.ends_generation(token) ? "" : tokenizer.piece(token));
-}
-
 std::vector<OutputEvent> OutputParser::finish() { return reader_->read("", true); }
 
 }  // namespace lockstep

@@ -5,7 +5,6 @@
 #include <string_view>
 #include <vector>
 
-#include "base/numbers.h"
 #include "chat/conversation.h"
 
 namespace lockstep {
@@ -38,8 +37,6 @@ class OutputParser {
 
   // Any bytes, which must include the text of control tokens, since some of those are markup.
   std::vector<OutputEvent> push(std::string_view bytes);
-  // A token that ends generation adds nothing.
-  std::vector<OutputEvent> push(Token token);
   // What was held back. Call it once, however the reply ended.
   std::vector<OutputEvent> finish();
 

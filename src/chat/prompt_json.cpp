@@ -2,8 +2,8 @@
 
 #include <nlohmann/json.hpp>
 
+#include "base/ascii.h"
 #include "base/error.h"
-#include "chat/text_helpers.h"
 #include "format/ordered_json.h"
 
 namespace lockstep {

@@ -4,9 +4,9 @@
 #include <charconv>
 #include <unordered_map>
 
+#include "base/ascii.h"
 #include "base/error.h"
 #include "chat/prompt_json.h"
-#include "chat/text_helpers.h"
 #include "chat/wording.h"
 
 namespace lockstep {

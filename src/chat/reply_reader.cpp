@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "chat/text_helpers.h"
+#include "base/ascii.h"
 
 namespace lockstep {
 namespace {
@@ -12,9 +12,8 @@ constexpr size_t kLongestInnocentPrefix = 5;
 
 }  // namespace
 
-OutputParser::Reader::Reader(const Dialect& dialect, Tokenizer tokenizer, const ChatPrompt& prompt)
-    : tokenizer_(std::move(tokenizer)),
-      has_line_feeds_(dialect.thinking.has_line_feeds),
+OutputParser::Reader::Reader(const Dialect& dialect, const ChatPrompt& prompt)
+    : has_line_feeds_(dialect.thinking.has_line_feeds),
       calls_(dialect.tools.calls.parameter ? make_dsml_call_reader(events_)
                                            : make_json_call_reader(dialect.tools.calls, prompt.has_tools, events_)),
       reasoning_ends_(calls_->openers()),

@@ -9,7 +9,6 @@
 #include "chat/call_reader.h"
 #include "chat/chat_format.h"
 #include "chat/dialect.h"
-#include "text/tokenizer.h"
 #include "text/utf8_stream.h"
 
 namespace lockstep {
@@ -17,10 +16,9 @@ namespace lockstep {
 // Cuts a reply's bytes into markers and text, keeps the reasoning, and hands the rest to the format's CallReader.
 class OutputParser::Reader {
  public:
-  Reader(const Dialect& dialect, Tokenizer tokenizer, const ChatPrompt& prompt);
+  Reader(const Dialect& dialect, const ChatPrompt& prompt);
 
   std::vector<OutputEvent> read(std::string_view bytes, bool is_last);
-  const Tokenizer& tokenizer() const { return tokenizer_; }
 
  private:
   // Each takes what it can from the front of the bytes, and returns false if it has to wait for more.
@@ -28,7 +26,6 @@ class OutputParser::Reader {
   bool read_marker_or_text(std::string_view& bytes, bool is_last);
   void on_text(std::string_view text);
 
-  Tokenizer tokenizer_;
   bool has_line_feeds_;
   EventList events_;
   std::unique_ptr<CallReader> calls_;

@@ -1,6 +1,6 @@
 #include "chat/wording.h"
 
-#include "chat/text_helpers.h"
+#include "base/ascii.h"
 
 namespace lockstep {
 namespace {

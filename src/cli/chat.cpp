@@ -1,9 +1,9 @@
 #include <fmt/format.h>
 #include <unistd.h>
 
+#include "base/ascii.h"
 #include "base/log.h"
 #include "chat/chat_format.h"
-#include "chat/text_helpers.h"
 #include "cli/cache_flags.h"
 #include "cli/chat_flags.h"
 #include "cli/commands.h"

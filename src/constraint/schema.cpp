@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "format/ordered_json.h"
+#include "text/utf8.h"
 
 namespace lockstep {
 namespace {
@@ -108,7 +109,7 @@ ValueShape::Type type_of(const SchemaJson& value) {
 
 bool fits_bounds(const ValueShape::Constant& constant, const ValueShape& shape) {
   if (constant.type == String) {
-    const auto length = std::ranges::count_if(constant.string, [](char byte) { return (byte & 0xC0) != 0x80; });
+    const int64_t length = character_count(constant.string);
     return shape.length.least <= length && length <= shape.length.most;
   }
   if (!constant.value->is_number()) return true;

@@ -4,6 +4,7 @@
 #include <fstream>
 #include <type_traits>
 
+#include "base/ascii.h"
 #include "base/error.h"
 #include "base/numbers.h"
 #include "format/gguf_layout.h"
@@ -67,7 +68,7 @@ void check_magic(std::span<const std::byte> file) {
   if (start.starts_with("version https://git-lfs")) {
     fail("this is a Git LFS pointer, not the model itself; run `git lfs pull` or download the file");
   }
-  if (const size_t first = start.find_first_not_of(" \t\r\n"); first != start.npos && start[first] == '<') {
+  if (without_leading(start).starts_with('<')) {
     fail("this is an HTML page, not a model; download the file itself, not the page that shows it");
   }
   fail("this is not a GGUF file: it starts with {:?}", start.substr(0, kGgufMagic.size()));

@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include "base/error.h"
+#include "format/ordered_json.h"
 
 namespace lockstep {
 
@@ -13,19 +14,7 @@ namespace lockstep {
 // kind, becomes an Error that names `source`.
 template <class Use>
 auto with_json(std::string_view text, std::string_view source, Use use) {
-  // Copying, comparing and printing a value all recurse.
-  constexpr int kMaxDepth = 64;
-  int depth = 0;
-  bool in_string = false;
-  for (size_t i = 0; i < text.size(); ++i) {
-    if (text[i] == '"') in_string = !in_string;
-    if (in_string) {
-      i += text[i] == '\\';
-      continue;
-    }
-    depth += (text[i] == '[' || text[i] == '{') - (text[i] == ']' || text[i] == '}');
-    if (depth > kMaxDepth) fail("{} is nested more than {} deep", source, kMaxDepth);
-  }
+  check_json_limits(text, source, INT64_MAX, INT64_MAX);  // a vocabulary is one large object
   try {
     return use(nlohmann::json::parse(text));
   } catch (const nlohmann::json::exception& error) {

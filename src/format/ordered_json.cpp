@@ -71,7 +71,7 @@ class OrderedBuilder {
 
 }  // namespace
 
-void check_json_limits(std::string_view text, std::string_view what) {
+void check_json_limits(std::string_view text, std::string_view what, int64_t most_values, int64_t most_members) {
   std::vector<int64_t> members;  // so far, of each open array or object
   int64_t values = 0;
   bool in_string = false;
@@ -85,11 +85,11 @@ void check_json_limits(std::string_view text, std::string_view what) {
     } else if (c == '{' || c == '[' || c == ',') {
       if (c != ',') members.push_back(0);
       if (members.size() > kDeepestJson) fail("{} is nested deeper than the limit of {} levels", what, kDeepestJson);
-      if (++values > kMostJsonValues) fail("{} has more than the limit of {} values", what, kMostJsonValues);
+      if (++values > most_values) fail("{} has more than the limit of {} values", what, most_values);
     } else if (!members.empty() && (c == '}' || c == ']')) {
       members.pop_back();
-    } else if (!members.empty() && c == ':' && ++members.back() > kMostJsonMembers) {
-      fail("{} has an object with more than the limit of {} keys", what, kMostJsonMembers);
+    } else if (!members.empty() && c == ':' && ++members.back() > most_members) {
+      fail("{} has an object with more than the limit of {} keys", what, most_members);
     }
   }
 }

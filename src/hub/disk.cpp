@@ -5,10 +5,10 @@
 
 #include <cerrno>
 
+#include "base/ascii.h"
 #include "base/error.h"
 #include "base/file_io.h"
 #include "base/log.h"
-#include "hub/text.h"
 
 namespace lockstep::hub {
 
@@ -43,7 +43,7 @@ bool stays_in_folder(std::string_view name) {
   const std::filesystem::path path(name);
   const auto is_special = [](const auto& part) { return part.empty() || part == "." || part == ".."; };
   return !name.empty() && path.is_relative() && std::none_of(path.begin(), path.end(), is_special) &&
-         std::ranges::none_of(name, is_control);
+         !has_control_byte(name);
 }
 
 }  // namespace lockstep::hub

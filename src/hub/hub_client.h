@@ -7,6 +7,8 @@
 #include <string>
 #include <vector>
 
+#include "base/ascii.h"
+
 namespace lockstep::hub {
 
 struct RemoteFile {
@@ -21,6 +23,10 @@ struct Revision {
   std::string commit;
   std::vector<RemoteFile> files;
 };
+
+inline bool is_hash(std::string_view text, size_t digits) {
+  return text.size() == digits && consists_of(text, "0123456789abcdef");
+}
 
 Revision newest_revision(const std::string& repo);
 

@@ -4,6 +4,7 @@
 
 #include <optional>
 
+#include "base/ascii.h"
 #include "base/error.h"
 #include "base/log.h"
 #include "hub/checkpoint.h"
@@ -13,7 +14,6 @@
 #include "hub/quant_choice.h"
 #include "hub/repo_cache.h"
 #include "hub/settings.h"
-#include "hub/text.h"
 
 namespace lockstep {
 namespace {
@@ -70,7 +70,7 @@ class Pull {
   // With no quant named, the choice depends on what else the repository has, which the cache may not know.
   enum class Match { Certain, BestCached };
 
-  bool accepts_conversion() const { return quant_.empty() || hub::upper_case(quant_) == "Q8_0"; }
+  bool accepts_conversion() const { return quant_.empty() || upper_case(quant_) == "Q8_0"; }
 
   std::optional<fs::path> cached(Match match) const {
     for (hub::Snapshot& snapshot : cache_.snapshots()) {

@@ -3,8 +3,8 @@
 #include <array>
 #include <set>
 
+#include "base/ascii.h"
 #include "format/gguf.h"
-#include "hub/text.h"
 
 namespace lockstep::hub {
 namespace {
@@ -48,8 +48,7 @@ std::vector<GgufModel> gguf_models(std::span<const std::string> names) {
   std::vector<GgufModel> models;
   for (const std::string& name : names) {
     const std::string file = upper_case(name.substr(name.rfind('/') + 1));
-    const bool is_accessory =
-        file.find("MMPROJ") != file.npos || file.find("IMATRIX") != file.npos || file.starts_with("MTP-");
+    const bool is_accessory = has_text(file, "MMPROJ") || has_text(file, "IMATRIX") || file.starts_with("MTP-");
     if (name.ends_with(".gguf") && !is_accessory) models.push_back(model_of(name));
   }
   std::ranges::sort(models, {}, [](const GgufModel& model) { return std::pair(model.stem.size(), model.first); });

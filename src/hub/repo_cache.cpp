@@ -4,11 +4,11 @@
 
 #include <fstream>
 
+#include "base/ascii.h"
 #include "base/error.h"
 #include "base/file_io.h"
 #include "hub/disk.h"
 #include "hub/settings.h"
-#include "hub/text.h"
 
 namespace lockstep::hub {
 namespace {
@@ -18,7 +18,7 @@ namespace fs = std::filesystem;
 // The hub's own rule, which also keeps the folder's name unambiguous.
 bool is_repo_part(std::string_view part) {
   return part.size() <= 96 && consists_of(upper_case(part), "ABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-_.") &&
-         part.find("--") == part.npos && part.find("..") == part.npos && part.front() != '.' && part.front() != '-' &&
+         !has_text(part, "--") && !has_text(part, "..") && part.front() != '.' && part.front() != '-' &&
          part.back() != '-';
 }
 
@@ -68,9 +68,9 @@ std::vector<Snapshot> RepoCache::snapshots() const {
   for (const auto& entry : fs::directory_iterator(folder_ / "snapshots")) {
     if (entry.is_directory()) found.push_back(read_snapshot(entry.path(), listings_ / entry.path().filename()));
   }
-  const std::string main = fs::exists(folder_ / "refs/main") ? trimmed(read_file(folder_ / "refs/main")) : "";
+  const std::string main = fs::exists(folder_ / "refs/main") ? read_file(folder_ / "refs/main") : "";
   std::ranges::sort(found, std::greater{}, [&](const Snapshot& snapshot) {
-    return std::pair(snapshot.folder.filename() == main, fs::last_write_time(snapshot.folder));
+    return std::pair(snapshot.folder.filename() == stripped(main), fs::last_write_time(snapshot.folder));
   });
   return found;
 }

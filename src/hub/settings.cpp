@@ -4,9 +4,9 @@
 #include <cstdlib>
 #include <cstring>
 
+#include "base/ascii.h"
 #include "base/error.h"
 #include "base/file_io.h"
-#include "hub/text.h"
 
 namespace lockstep::hub {
 namespace {
@@ -81,12 +81,12 @@ std::string endpoint() {
 
 std::string access_token() {
   if (is_on({"HF_HUB_DISABLE_IMPLICIT_TOKEN"})) return {};
-  std::string token = trimmed(variable({"HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"}));
+  std::string token(stripped(variable({"HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"})));
   if (token.empty()) {
     const auto file = path_variable({"HF_TOKEN_PATH"}, [] { return hf_home() / "token"; });
-    if (std::filesystem::exists(file)) token = trimmed(read_file(file));
+    if (std::filesystem::exists(file)) token = stripped(read_file(file));
   }
-  if (std::ranges::any_of(token, is_control)) {
+  if (has_control_byte(token)) {
     fail("the Hugging Face token holds a control character; check HF_TOKEN or the token file");
   }
   return token;

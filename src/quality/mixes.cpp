@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/ascii.h"
 #include "base/error.h"
 
 namespace lockstep {
@@ -136,12 +137,6 @@ constexpr auto kWritableTypes = [] {
 
 const WritableType& writable(TensorType type) { return *std::ranges::find(kWritableTypes, type, &WritableType::type); }
 
-std::string in_capitals(std::string_view text) {
-  std::string capitals(text);
-  for (char& c : capitals) c = static_cast<char>(std::toupper(static_cast<uint8_t>(c)));
-  return capitals;
-}
-
 }  // namespace
 
 TensorType Mix::type_for(const TensorPlace& place, int64_t columns) const {
@@ -158,7 +153,7 @@ TensorType Mix::type_for(const TensorPlace& place, int64_t columns) const {
 }
 
 const Mix* find_mix(std::string_view name) {
-  const std::string wanted = in_capitals(name);
+  const std::string wanted = upper_case(name);
   if (wanted == "COPY") return nullptr;
   for (const Mix& mix : all_mixes()) {
     const bool is_short_name = wanted.ends_with("_K") && mix.name == wanted + "_M";
@@ -176,7 +171,7 @@ std::string mix_names() {
 TensorType writable_type_named(std::string_view name) {
   std::string names;
   for (const WritableType& entry : kWritableTypes) {
-    if (type_info(entry.type).name == in_capitals(name)) return entry.type;
+    if (type_info(entry.type).name == upper_case(name)) return entry.type;
     names += " " + std::string(type_info(entry.type).name);
   }
   fail("{:?} is not a tensor type that can be written; use one of{}", name, names);

@@ -5,16 +5,12 @@
 
 #include <algorithm>
 
+#include "base/ascii.h"
 #include "server/api_error.h"
 #include "server/random_id.h"
 
 namespace lockstep::api {
 namespace {
-
-std::string lower_case(std::string text) {
-  for (char& c : text) c = static_cast<char>(std::tolower(static_cast<uint8_t>(c)));
-  return text;
-}
 
 bool is_loopback(const std::string& name) {
   in_addr v4{};

@@ -3,6 +3,7 @@
 #include "server/common_fields.h"
 #include "server/endpoints.h"
 #include "server/random_id.h"
+#include "server/reply.h"
 
 namespace lockstep::api {
 namespace {

@@ -1,9 +1,9 @@
 #pragma once
 
-// The fields that several APIs spell alike.
+// The fields of a request that several APIs spell alike.
 
 #include "server/json.h"
-#include "server/reply.h"
+#include "server/task.h"
 
 namespace lockstep::api {
 
@@ -31,20 +31,5 @@ void read_tool_choice(const Field& body, Task& task);
 void add_tool(const Field& function, const Field& parameters, Task& task, const std::string& name_prefix = "");
 // JSON in a string, or an object.
 std::string read_arguments(const Field& arguments);
-
-// Which of llama-server's figures a stream carries before its end.
-struct StreamExtras {
-  explicit StreamExtras(const Field& body)
-      : progress(body["return_progress"].flag()), timings(body["timings_per_token"].flag()) {}
-
-  bool progress;
-  bool timings;
-};
-
-Json timings_json(const Usage& usage);
-Json progress_json(const PromptProgress& progress);
-Json bytes_json(std::string_view bytes);
-// For each token, its text, bytes and log-probability, and those of the likeliest.
-Json log_probabilities_json(std::span<const GeneratedToken> tokens, const Tokenizer& tokenizer);
 
 }  // namespace lockstep::api

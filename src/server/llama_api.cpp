@@ -2,9 +2,11 @@
 
 #include <charconv>
 
+#include "base/ascii.h"
 #include "base/stopwatch.h"
 #include "server/common_fields.h"
 #include "server/endpoints.h"
+#include "server/reply_fields.h"
 #include "text/utf8.h"
 
 namespace lockstep::api {
@@ -73,8 +75,8 @@ std::filesystem::path slot_file(const Field& field, const std::filesystem::path&
     throw ApiError(ApiError::Kind::NotEnabled, "to save and restore slots, start the server with --slot-save-path");
   }
   const std::string& name = field.text();
-  const auto is_unsafe = [](uint8_t c) { return c < ' ' || c == 0x7F || c == '/' || c == '\\'; };
-  if (name.empty() || name.size() > kLongestSlotFileName || name[0] == '.' || std::ranges::any_of(name, is_unsafe)) {
+  if (name.empty() || name.size() > kLongestSlotFileName || name[0] == '.' || has_control_byte(name) ||
+      name.find_first_of("/\\") != name.npos) {
     field.must_be("a plain file name of at most 200 bytes, without slashes, control characters or a leading dot");
   }
   std::filesystem::path file = directory / name;

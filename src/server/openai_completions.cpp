@@ -5,6 +5,8 @@
 #include "server/common_fields.h"
 #include "server/endpoints.h"
 #include "server/random_id.h"
+#include "server/reply_fields.h"
+#include "text/utf8.h"
 
 namespace lockstep::api {
 namespace {
@@ -200,7 +202,7 @@ class TextWriter : public ChoiceWriter {
       scores["token_logprobs"].push_back(token.log_probability);
       scores["top_logprobs"].push_back(std::move(top));
       scores["text_offset"].push_back(characters_);
-      characters_ += std::ranges::count_if(token.text, [](char byte) { return (byte & 0xC0) != 0x80; });
+      characters_ += character_count(token.text);
     }
     return scores;
   }

@@ -6,6 +6,7 @@
 #include "server/common_fields.h"
 #include "server/endpoints.h"
 #include "server/random_id.h"
+#include "server/reply_fields.h"
 
 namespace lockstep::api {
 namespace {

@@ -3,7 +3,8 @@
 #include <algorithm>
 #include <array>
 
-#include "chat/text_helpers.h"
+#include "base/ascii.h"
+#include "chat/dialect.h"
 
 namespace lockstep::api {
 namespace {
@@ -43,7 +44,7 @@ std::optional<int64_t> oversize_of(std::span<const std::string_view> texts, cons
 std::optional<int64_t> oversize_of(const Conversation& conversation, const Service& service) {
   std::vector<std::string_view> texts;
   for (const Message& message : conversation.messages) {
-    if (message.role != Role::Assistant || !has_text(message.content, "</think>"))
+    if (message.role != Role::Assistant || !has_text(message.content, kThinkEnd))
       texts.push_back(stripped(message.content));
   }
   return oversize_of(texts, service);

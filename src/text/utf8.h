@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <string_view>
@@ -39,6 +40,11 @@ inline size_t valid_utf8_length(std::string_view bytes) {
     length += unit.length;
   }
   return length;
+}
+
+// Of valid UTF-8.
+inline int64_t character_count(std::string_view text) {
+  return std::ranges::count_if(text, [](char byte) { return (byte & 0xC0) != 0x80; });
 }
 
 }  // namespace lockstep

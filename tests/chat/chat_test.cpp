@@ -141,8 +141,8 @@ TEST(ChatOutput, ReadsWhatEachFormatWrites) {
     const Message reply = reply_with_calls(name);
     OutputParser parser = format_called(name).parser({.has_tools = true});
     Message message{.role = Role::Assistant};
-    for (const Token token : marker_tokenizer().encode(written(name, reply) + "<|im_end|>", true)) {
-      for (const OutputEvent& event : parser.push(token)) append_event(message, event);
+    for (const Token token : marker_tokenizer().encode(written(name, reply), true)) {
+      for (const OutputEvent& event : parser.push(marker_tokenizer().piece(token))) append_event(message, event);
     }
     EXPECT_TRUE(parser.finish().empty()) << name;
     EXPECT_EQ(message, reply) << name;

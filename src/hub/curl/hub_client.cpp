@@ -10,7 +10,6 @@
 #include "format/json_text.h"
 #include "hub/curl/checksum.h"
 #include "hub/curl/http.h"
-#include "hub/text.h"
 
 namespace lockstep::hub {
 namespace {
