@@ -13,7 +13,7 @@ namespace lockstep::hub {
 namespace {
 
 // Raise this when the same sources would convert to another file.
-constexpr int kConverterVersion = 1;
+constexpr int kConverterVersion = 2;
 
 std::string short_hash(const std::string& text) {
   return fmt::format("{:016x}", XXH3_64bits(text.data(), text.size()));

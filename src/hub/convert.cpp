@@ -14,6 +14,7 @@
 #include "format/safetensors.h"
 #include "hub/checkpoint.h"
 #include "hub/disk.h"
+#include "hub/generation_keys.h"
 #include "hub/tensor_plan.h"
 #include "hub/vocabulary_keys.h"
 
@@ -127,6 +128,7 @@ Metadata gguf_keys(const std::filesystem::path& checkpoint, const ModelConfig& m
   metadata.set_integer("general.file_type", kMostlyQ8FileType);
   metadata.set_integer("general.quantization_version", kQuantizationVersion);
   add_vocabulary_keys(checkpoint, model.vocabulary, metadata);
+  add_generation_keys(checkpoint, model.vocabulary, metadata);
   return metadata;
 }
 

@@ -6,13 +6,12 @@
 #include "format/json_text.h"
 #include "hub/checkpoint.h"
 #include "text/pre_tokenizers.h"
+#include "text/vocabulary.h"
 
 namespace lockstep::hub {
 namespace {
 
 using nlohmann::json;
-
-enum TokenKind : int64_t { kNormalToken = 1, kControlToken = 3, kUserDefinedToken = 4, kUnusedToken = 5 };
 
 // The steps of a normaliser, pre-tokenizer or post-processor, which is absent, one step or a sequence under `key`.
 json steps_of(const json& stage, std::string_view key) {
@@ -70,24 +69,23 @@ bool looks_like_marker(std::string_view text) {
 
 void add_tokens(const json& tokenizer, const json& settings, int64_t size, Metadata& metadata) {
   std::vector<std::string> tokens(size);
-  std::vector<int64_t> kinds(size, kUnusedToken);
-  const auto place = [&](const json& id, const std::string& text, TokenKind kind) {
+  for (int64_t id = 0; id < size; ++id) tokens[id] = fmt::format("[PAD{}]", id);
+  std::vector<int64_t> kinds(size, static_cast<int64_t>(TokenType::Unused));
+  const auto place = [&](const json& id, const std::string& text, TokenType kind) {
     if (!is_integer_in(id, 0, size - 1)) {
       fail("the token {:?} has id {}, but vocab_size in config.json is {}", text, id.dump(), size);
     }
     tokens[id.get<size_t>()] = text;
-    kinds[id.get<size_t>()] = kind;
+    kinds[id.get<size_t>()] = static_cast<int64_t>(kind);
   };
   const auto place_added = [&](const json& id, const json& token) {
     const auto text = token.at("content").get<std::string>();
-    place(id, text, member(token, "special") == true || looks_like_marker(text) ? kControlToken : kUserDefinedToken);
+    const bool is_control = member(token, "special") == true || looks_like_marker(text);
+    place(id, text, is_control ? TokenType::Control : TokenType::UserDefined);
   };
-  for (const auto& [text, id] : tokenizer.at("model").at("vocab").items()) place(id, text, kNormalToken);
+  for (const auto& [text, id] : tokenizer.at("model").at("vocab").items()) place(id, text, TokenType::Normal);
   for (const json& token : member(tokenizer, "added_tokens")) place_added(token.at("id"), token);
   for (const auto& [id, token] : member(settings, "added_tokens_decoder").items()) place_added(json::parse(id), token);
-  for (int64_t id = 0; id < size; ++id) {
-    if (kinds[id] == kUnusedToken) tokens[id] = fmt::format("[PAD{}]", id);
-  }
   metadata.set("tokenizer.ggml.tokens", {.type = ValueType::String, .is_array = true, .items = std::move(tokens)});
   metadata.set("tokenizer.ggml.token_type", {.type = ValueType::I32, .is_array = true, .items = std::move(kinds)});
 }

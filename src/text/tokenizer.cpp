@@ -1,6 +1,6 @@
 #include "text/tokenizer.h"
 
-#include <algorithm>
+#include <set>
 
 #include "base/error.h"
 #include "text/added_tokens.h"
@@ -11,8 +11,8 @@
 namespace lockstep {
 namespace {
 
-constexpr std::string_view kEndKeys[] = {"tokenizer.ggml.eos_token_id", "tokenizer.ggml.eot_token_id",
-                                         "tokenizer.ggml.eom_token_id"};
+constexpr std::string_view kEndKeys[] = {"tokenizer.ggml.eos_token_id", "tokenizer.ggml.eos_token_ids",
+                                         "tokenizer.ggml.eot_token_id", "tokenizer.ggml.eom_token_id"};
 
 // Many files name only one of their end markers in the keys. These count where they are added tokens.
 constexpr std::string_view kEndMarkers[] = {"<｜end▁of▁sentence｜>", "<|im_end|>", "<|endoftext|>",
@@ -27,11 +27,15 @@ Spelling spelling_of(const Metadata& metadata) {
   fail("tokenizer.ggml.model is '{}'; only gpt2 (byte-level BPE) and llama (SentencePiece) are supported", model);
 }
 
-std::optional<Token> token_of_key(const Metadata& metadata, std::string_view key, const Vocabulary& vocabulary) {
-  if (!metadata.contains(key)) return std::nullopt;
-  const int64_t id = metadata.integer(key);
+Token token_in_key(int64_t id, std::string_view key, const Vocabulary& vocabulary) {
   if (id < 0 || id >= vocabulary.size()) fail("{} is {}, but there are {} tokens", key, id, vocabulary.size());
   return static_cast<Token>(id);
+}
+
+std::optional<Token> bos_of(const Metadata& metadata, const Vocabulary& vocabulary) {
+  constexpr std::string_view kKey = "tokenizer.ggml.bos_token_id";
+  if (!metadata.contains(kKey)) return std::nullopt;
+  return token_in_key(metadata.integer(kKey), kKey, vocabulary);
 }
 
 Token checked_token(Token token, const Vocabulary& vocabulary) {
@@ -55,14 +59,15 @@ struct Tokenizer::Tables {
         added(vocabulary),
         encoder(spelling == Spelling::ByteLevel ? make_byte_pair_encoder(metadata, vocabulary)
                                                 : make_sentence_piece_encoder(metadata, vocabulary)),
-        bos(token_of_key(metadata, "tokenizer.ggml.bos_token_id", vocabulary)),
+        bos(bos_of(metadata, vocabulary)),
         adds_bos(metadata.boolean("tokenizer.ggml.add_bos_token", bos && encoder->adds_bos_by_default())) {
     if (adds_bos && !bos) fail("tokenizer.ggml.add_bos_token is true, but tokenizer.ggml.bos_token_id is missing");
     for (const std::string_view key : kEndKeys) {
-      if (const std::optional<Token> token = token_of_key(metadata, key, vocabulary)) ends.push_back(*token);
+      if (!metadata.contains(key)) continue;
+      for (const int64_t id : metadata.integers(key)) ends.insert(token_in_key(id, key, vocabulary));
     }
     for (const std::string_view marker : kEndMarkers) {
-      if (const Token token = added.find(marker); token != kNoToken) ends.push_back(token);
+      if (const Token token = added.find(marker); token != kNoToken) ends.insert(token);
     }
   }
 
@@ -71,7 +76,7 @@ struct Tokenizer::Tables {
   std::unique_ptr<Encoder> encoder;
   std::optional<Token> bos;
   bool adds_bos;
-  std::vector<Token> ends;
+  std::set<Token> ends;
 };
 
 Tokenizer::Tokenizer(const Metadata& metadata) : tables_(std::make_shared<Tables>(metadata, spelling_of(metadata))) {}
@@ -137,7 +142,7 @@ bool Tokenizer::is_markup(Token token) const {
   return is_control(token) || tables_->vocabulary.type(token) == TokenType::UserDefined;
 }
 
-bool Tokenizer::ends_generation(Token token) const { return std::ranges::count(tables_->ends, token) > 0; }
+bool Tokenizer::ends_generation(Token token) const { return tables_->ends.contains(token); }
 
 std::optional<Token> Tokenizer::bos() const { return tables_->bos; }
 

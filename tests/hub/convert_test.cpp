@@ -3,6 +3,7 @@
 #include "hub/hub_test.h"
 #include "hub/model_source.h"
 #include "hub/tiny_checkpoint.h"
+#include "text/tokenizer.h"
 
 namespace lockstep::test {
 namespace {
@@ -100,6 +101,27 @@ TEST_F(Conversion, Vocabulary) {
   EXPECT_EQ(keys.integer("tokenizer.ggml.eos_token_id"), 4);
   EXPECT_FALSE(keys.boolean("tokenizer.ggml.add_bos_token", true));
   EXPECT_EQ(keys.string("tokenizer.chat_template"), "{{ messages }}");
+}
+
+TEST_F(Conversion, KeepsTheRecommendedSamplingAndEveryEndToken) {
+  model_.config["eos_token_id"] = 2;
+  const Metadata plain = Gguf(convert()).metadata();
+  EXPECT_TRUE(Tokenizer(plain).ends_generation(2));
+  EXPECT_FALSE(plain.contains("general.sampling.temp"));
+
+  put(folder_ / "generation_config.json", R"({"temperature": 0.5, "top_k": 20, "top_p": 1, "min_p": null,
+                                              "repetition_penalty": 1.25, "eos_token_id": [3, 5, 8]})");
+  const Metadata keys = Gguf(local_model(folder_)).metadata();
+  EXPECT_EQ(keys.real("general.sampling.temp"), 0.5);
+  EXPECT_EQ(keys.integer("general.sampling.top_k"), 20);
+  EXPECT_EQ(keys.real("general.sampling.top_p"), 1);
+  EXPECT_EQ(keys.real("general.sampling.penalty_repeat"), 1.25);
+  EXPECT_FALSE(keys.contains("general.sampling.min_p"));
+  const Tokenizer tokenizer(keys);
+  for (Token token = 0; token < 8; ++token) EXPECT_EQ(tokenizer.ends_generation(token), token >= 3 && token <= 5);
+
+  put(folder_ / "generation_config.json", "{");
+  EXPECT_ERROR(local_model(folder_), "generation_config.json is malformed");
 }
 
 TEST_F(Conversion, RecognisesQwenAndLlamaTokenizers) {
