@@ -26,7 +26,7 @@ static void read_prompt(const lockstep_model* model, lockstep_sequence* sequence
 }
 
 static void generate(const lockstep_model* model, lockstep_sequence* sequence, uint64_t seed) {
-  lockstep_sampling sampling = lockstep_default_sampling();
+  lockstep_sampling sampling = lockstep_default_sampling(model);
   sampling.seed = seed;
   for (int i = 0; i < kMostTokens; ++i) {
     lockstep_token token = 0;

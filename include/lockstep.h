@@ -137,11 +137,13 @@ typedef struct lockstep_sampling {
   uint64_t seed;
 } lockstep_sampling;
 
-// Those of `lockstep run`, with a seed of 0.
-lockstep_sampling lockstep_default_sampling(void);
+// Those of `lockstep run`, with a seed of 0: what the model's file recommends, and Lockstep's own for the rest or for
+// NULL.
+lockstep_sampling lockstep_default_sampling(const lockstep_model* model);
 
 // Draws the next token, and does not add it. The random number depends on the seed and the sequence's length alone.
-// `sampling` may be NULL. So may `logits`; otherwise these `count` stand in for the sequence's, and -INFINITY bans.
+// `sampling` may be NULL for the model's defaults. `logits` may be NULL for the sequence's; in the caller's `count`,
+// -INFINITY bans a token.
 lockstep_error* lockstep_sample(lockstep_sequence* sequence, const lockstep_sampling* sampling, const float* logits,
                                 size_t count, lockstep_token* token);
 

@@ -1,5 +1,4 @@
 #include "capi/handles.h"
-#include "sampling/sampler.h"
 
 using namespace lockstep;
 using namespace lockstep::capi;
@@ -116,14 +115,16 @@ lockstep_error* lockstep_logits(lockstep_sequence* sequence, float* logits, size
   });
 }
 
-lockstep_sampling lockstep_default_sampling() { return convert_sampling<lockstep_sampling>(SamplingOptions()); }
+lockstep_sampling lockstep_default_sampling(const lockstep_model* model) {
+  return convert_sampling<lockstep_sampling>(model ? model->shared->sampling() : SamplingOptions());
+}
 
 lockstep_error* lockstep_sample(lockstep_sequence* sequence, const lockstep_sampling* sampling, const float* logits,
                                 size_t count, lockstep_token* token) {
   return guarded([&] {
     SharedModel& model = *required(sequence, "sequence")->model;
     Token& drawn = *required(token, "token");
-    const SamplingOptions options = sampling ? convert_sampling<SamplingOptions>(*sampling) : SamplingOptions();
+    const SamplingOptions options = sampling ? convert_sampling<SamplingOptions>(*sampling) : model.sampling();
     Sampler sampler = blame_argument([&] { return Sampler(options); });
     std::span<const float> row = array_of(logits, count, "logits");
     if (logits != nullptr && count != model.vocabulary_size()) {

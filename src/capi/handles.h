@@ -5,6 +5,7 @@
 #include "capi/boundary.h"
 #include "engine/state_store.h"
 #include "planner/planned_engine.h"
+#include "sampling/sampler.h"
 #include "text/tokenizer.h"
 
 namespace lockstep::capi {
@@ -20,6 +21,7 @@ class SharedModel {
   const StateStore& store();
 
   const std::string& notes() const { return notes_; }
+  const SamplingOptions& sampling() const { return sampling_; }
   size_t vocabulary_size() const { return loaded_.model.vocabulary_size(); }
   size_t context_tokens() const { return engine().options().context_tokens; }
   // Many models pad their vocabulary with rows that no text has.
@@ -28,9 +30,14 @@ class SharedModel {
   bool ends_text(Token token) const;
 
  private:
+  auto note_taker() {
+    return [this](const std::string& note) { notes_ += note + "\n"; };
+  }
+
   std::mutex mutex_;
   std::string notes_;
   PlannedEngine loaded_;
+  SamplingOptions sampling_;
   std::optional<StateStore> store_;  // made on first use, since that reads from every tensor
   std::optional<Tokenizer> tokenizer_;
   std::string why_no_tokenizer_;

@@ -1,4 +1,5 @@
 #include "capi/handles.h"
+#include "sampling/recommended.h"
 
 namespace lockstep::capi {
 namespace {
@@ -52,12 +53,12 @@ std::string decode_with_flags(const Tokenizer& tokenizer, std::span<const Token>
 }  // namespace
 
 SharedModel::SharedModel(const std::filesystem::path& path, const PlanOptions& options)
-    : loaded_(path, options, [this](const std::string& note) { notes_ += note + "\n"; }) {
+    : loaded_(path, options, note_taker()), sampling_(recommended_sampling(loaded_.file.metadata(), note_taker())) {
   try {
     tokenizer_.emplace(loaded_.file.metadata());
   } catch (const Error& error) {  // token ids work without one
     why_no_tokenizer_ = error.what();
-    notes_ += why_no_tokenizer_ + "\n";
+    note_taker()(why_no_tokenizer_);
   }
 }
 

@@ -3,6 +3,7 @@
 #include <random>
 
 #include "base/log.h"
+#include "sampling/recommended.h"
 
 namespace lockstep {
 namespace {
@@ -18,25 +19,6 @@ Flags flags_that_set(SamplingOptions& sampling) {
   flags.real("--presence-penalty", sampling.presence_penalty, "Taken off a recent token's logit once");
   flags.real("--frequency-penalty", sampling.frequency_penalty, "Taken off for each recent occurrence");
   return flags;
-}
-
-// Advice that cannot be followed is no reason to refuse a model.
-SamplingOptions recommended_sampling(const Metadata& model) {
-  SamplingOptions sampling;
-  try {
-    sampling.temperature = static_cast<float>(model.real("general.sampling.temp", sampling.temperature));
-    sampling.top_k = model.integer("general.sampling.top_k", sampling.top_k);
-    sampling.top_p = static_cast<float>(model.real("general.sampling.top_p", sampling.top_p));
-    sampling.min_p = static_cast<float>(model.real("general.sampling.min_p", sampling.min_p));
-    sampling.repeat_penalty =
-        static_cast<float>(model.real("general.sampling.penalty_repeat", sampling.repeat_penalty));
-    sampling.repeat_last_n = model.integer("general.sampling.penalty_last_n", sampling.repeat_last_n);
-    const Sampler refuses_bad_values(sampling);
-  } catch (const Error& error) {
-    log_line("warning: the file's general.sampling keys are ignored: {}", error.what());
-    return {};
-  }
-  return sampling;
 }
 
 }  // namespace
@@ -55,7 +37,8 @@ void SamplingFlags::declare(Flags& flags) {
 }
 
 SamplingOptions SamplingFlags::options_for(const Metadata& model) const {
-  SamplingOptions sampling = recommended_sampling(model);
+  SamplingOptions sampling =
+      recommended_sampling(model, [](const std::string& note) { log_line("warning: {}", note); });
   const Flags own = flags_that_set(sampling);
   for (const auto& [place, value] : uses_) own.all()[place].set(value);
   sampling.seed = seed_ >= 0 ? seed_ : std::random_device()();

@@ -1,1 +1,1 @@
-lockstep_component(sampling lockstep_base)
+lockstep_component(sampling lockstep_format)

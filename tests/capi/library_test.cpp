@@ -207,7 +207,7 @@ TEST(Library, SamplesFromItsOwnLogitsOrTheCallers) {
   const ModelHandle model = load(golden_model("llama"));
   const SequenceHandle sequence = evaluated(model, Tokens{0, 101});
   Floats row = logits_of(sequence, width_of(model));
-  lockstep_sampling greedy = lockstep_default_sampling();
+  lockstep_sampling greedy = lockstep_default_sampling(model.get());
   greedy.temperature = 0;
   Token best = -1;
   Token second = -1;
@@ -222,6 +222,27 @@ TEST(Library, SamplesFromItsOwnLogitsOrTheCallers) {
   bad(lockstep_sample(sequence.get(), nullptr, row.data(), row.size(), &best), "sample");
   greedy.top_p = 2;
   bad(lockstep_sample(sequence.get(), &greedy, nullptr, 0, &best), "top-p");
+}
+
+TEST(Library, SamplesAsTheFileRecommends) {
+  const TempDir folder;
+  EditableGguf file(golden_model("llama"));
+  file.metadata.set_integer("general.sampling.top_k", 1);
+  file.write(folder / "sound.gguf");
+  const ModelHandle model = load(folder / "sound.gguf");
+  EXPECT_EQ(lockstep_default_sampling(model.get()).top_k, 1);
+  const SequenceHandle sequence = evaluated(model, Tokens{0, 101});
+  Floats level(width_of(model));
+  level[7] = 0.01f;
+  Token token = -1;
+  ok(lockstep_sample(sequence.get(), nullptr, level.data(), level.size(), &token));
+  EXPECT_EQ(token, 7);
+
+  file.metadata.set_real("general.sampling.top_p", 3);
+  file.write(folder / "unsound.gguf");
+  const ModelHandle unsound = load(folder / "unsound.gguf");
+  EXPECT_EQ(lockstep_default_sampling(unsound.get()).top_k, lockstep_default_sampling(nullptr).top_k);
+  EXPECT_THAT(lockstep_model_describe(unsound.get()).notes, testing::HasSubstr("top-p is 3"));
 }
 
 TEST(Library, TakesIdsForAModelWithoutATokenizer) {
