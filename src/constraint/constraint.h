@@ -49,4 +49,9 @@ std::unique_ptr<TokenMask> tool_call_mask(const MaskVocabulary& vocabulary, cons
                                           std::span<const ForcedTool> tools, bool parallel, ReplyStart start,
                                           Calls need = Calls::Forced);
 
+// The reply is one that json_mask allows, or one that tool_call_mask forces.
+std::unique_ptr<TokenMask> json_or_call_mask(const MaskVocabulary& vocabulary, std::string_view schema,
+                                             const CallSyntax& syntax, std::span<const ForcedTool> tools, bool parallel,
+                                             ReplyStart start);
+
 }  // namespace lockstep

@@ -79,4 +79,8 @@ std::vector<bool> Grammar::satisfiable_rules() const {
   return satisfiable;
 }
 
+void Grammar::require_satisfiable(Rule rule) const {
+  if (!satisfiable_rules()[rule]) fail("no value satisfies the schema; look for conflicting bounds or endless nesting");
+}
+
 }  // namespace lockstep

@@ -69,6 +69,7 @@ class Grammar {
   const Node& operator[](Rule rule) const { return nodes_[rule]; }
   // By rule, whether any text matches it. A matcher that enters only those never meets a dead end.
   std::vector<bool> satisfiable_rules() const;
+  void require_satisfiable(Rule rule) const;  // an Error otherwise
 
  private:
   Rule add(Node node);

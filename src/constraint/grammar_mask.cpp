@@ -1,6 +1,7 @@
 #include "constraint/grammar_mask.h"
 
 #include <algorithm>
+#include <cassert>
 #include <limits>
 
 #include "base/error.h"
@@ -26,7 +27,7 @@ class GrammarMask : public TokenMask {
  public:
   GrammarMask(std::shared_ptr<const TokenIndex> index, Grammar grammar, Rule root)
       : index_(std::move(index)), matcher_(std::move(grammar), root), state_(matcher_.start()) {
-    if (state_ == Matcher::kDead) fail("no value satisfies the schema; look for conflicting bounds or endless nesting");
+    assert(state_ != Matcher::kDead);
   }
 
   void apply(std::span<float> logits) override {

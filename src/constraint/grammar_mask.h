@@ -32,7 +32,7 @@ struct TokenIndex {
   size_t longest_piece = 0;
 };
 
-// A grammar that no text satisfies is an Error.
+// Some text must satisfy `root`.
 std::unique_ptr<TokenMask> grammar_mask(std::shared_ptr<const TokenIndex> index, Grammar grammar, Rule root);
 
 }  // namespace lockstep

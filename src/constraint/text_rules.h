@@ -19,6 +19,8 @@ class TextRules : public Grammar {
 
   explicit TextRules(Tokenizer tokenizer) : tokenizer_(std::move(tokenizer)) {}
 
+  const Tokenizer& tokenizer() const { return tokenizer_; }
+
   Rule character_except(const Characters& excluded);
   Rule any_text(CountRange length) { return taking_plain_text(repeat(character_except({}), length)); }
   Rule one_of(std::vector<std::string> texts);

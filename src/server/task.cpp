@@ -1,8 +1,5 @@
 #include "server/task.h"
 
-#include <algorithm>
-#include <cmath>
-
 #include "base/error.h"
 
 namespace lockstep::api {
@@ -11,38 +8,7 @@ namespace {
 // A snapshot costs a pass, which is more than reading fewer tokens again.
 constexpr int64_t kOpeningWorthSnapshot = 64;
 
-// Allows what any of several masks allows, and goes on with those that allowed what was drawn.
-class EitherMask : public TokenMask {
- public:
-  EitherMask(std::unique_ptr<TokenMask> first, std::unique_ptr<TokenMask> second) {
-    branches_.push_back({std::move(first)});
-    branches_.push_back({std::move(second)});
-  }
-
-  void apply(std::span<float> logits) override {
-    for (Branch& branch : branches_) {
-      branch.logits.assign(logits.begin(), logits.end());
-      branch.mask->apply(branch.logits);
-    }
-    for (size_t i = 0; i < logits.size(); ++i) {
-      logits[i] = std::max(branches_.front().logits[i], branches_.back().logits[i]);
-    }
-  }
-
-  void accept(Token token) override {
-    std::erase_if(branches_, [token](const Branch& branch) { return std::isinf(branch.logits[token]); });
-    for (const Branch& branch : branches_) branch.mask->accept(token);
-  }
-
- private:
-  struct Branch {
-    std::unique_ptr<TokenMask> mask;
-    std::vector<float> logits;
-  };
-  std::vector<Branch> branches_;
-};
-
-std::unique_ptr<TokenMask> call_mask(const Task& task, const Service& service, ReplyStart start, Calls calls) {
+std::vector<ForcedTool> callable_tools(const Task& task) {
   std::vector<ForcedTool> tools;
   std::set<std::string> unknown = task.allowed_tools;
   for (const Tool& tool : task.conversation->tools) {
@@ -53,19 +19,29 @@ std::unique_ptr<TokenMask> call_mask(const Task& task, const Service& service, R
   if (!unknown.empty()) fail("tool_choice allows {:.300?}, which is not among the function tools", *unknown.begin());
   if (tools.empty() && task.required_tool.empty()) fail("tool_choice asks for a call, but there are no function tools");
   if (tools.empty()) fail("tool_choice names {:?}, which is not among the function tools", task.required_tool);
-  return tool_call_mask(service.mask_vocabulary, service.chat_format->call_syntax(), tools,
-                        task.parallel_calls && task.required_tool.empty(), start, calls);
+  return tools;
 }
 
 std::unique_ptr<TokenMask> mask_for(const Task& task, const Service& service, ReplyStart start) {
-  if (task.tool_choice == ToolChoice::Required) return call_mask(task, service, start, Calls::Forced);
-  if (task.schema.empty() && !task.allowed_tools.empty()) return call_mask(task, service, start, Calls::Optional);
+  const MaskVocabulary& vocabulary = service.mask_vocabulary;
   const bool has_tools = task.conversation && !task.conversation->tools.empty();
-  const bool bars_calls = has_tools && task.tool_choice == ToolChoice::None;
-  if (task.schema.empty()) return bars_calls ? no_call_mask(service.mask_vocabulary, start) : nullptr;
-  std::unique_ptr<TokenMask> answer = json_mask(service.mask_vocabulary, task.schema, start);
-  if (!has_tools || bars_calls) return answer;
-  return std::make_unique<EitherMask>(std::move(answer), call_mask(task, service, start, Calls::Forced));
+  const bool asks_for_calls = task.tool_choice == ToolChoice::Required || !task.allowed_tools.empty();
+  if (!asks_for_calls && (!has_tools || task.tool_choice == ToolChoice::None)) {
+    if (!task.schema.empty()) return json_mask(vocabulary, task.schema, start);
+    return has_tools ? no_call_mask(vocabulary, start) : nullptr;
+  }
+  if (!asks_for_calls && task.schema.empty() && task.strict_tools.empty()) return nullptr;
+
+  const CallSyntax& syntax = service.chat_format->call_syntax();
+  const bool parallel = task.parallel_calls && task.required_tool.empty();
+  std::vector<ForcedTool> tools = callable_tools(task);
+  if (task.tool_choice == ToolChoice::Required) return tool_call_mask(vocabulary, syntax, tools, parallel, start);
+  if (!task.schema.empty()) return json_or_call_mask(vocabulary, task.schema, syntax, tools, parallel, start);
+  // A mask is narrower than its schema, so the other tools keep the freedom that they have without one.
+  for (ForcedTool& tool : tools) {
+    if (!tool.strict) tool.parameters = kAnyObjectSchema;
+  }
+  return tool_call_mask(vocabulary, syntax, tools, parallel, start, Calls::Optional);
 }
 
 // Agents add these as they go. At the front, each would make all of the conversation be read again.

@@ -116,13 +116,15 @@ const SchemaCase kSchemaCases[] = {
     {R"({"anyOf": [{"type": "string", "maxLength": 1}, {"const": "abcdefgh"}]})",
      {R"("a")", R"("abcdefgh")"},
      {R"("ab")"}},
-    {R"({"type": "object", "properties": {"a": {"type": "integer"}, "ab": {"type": "boolean"}, "c\"": {"const": [1, 2]}}, "required": ["ab"]})",
+    {R"({"type": "object", "properties": {"a": {"type": "integer"}, "ab": {"type": "boolean"},
+         "c\"": {"const": [1, 2]}}, "required": ["ab"]})",
      {R"({"ab":true})", R"({"a": -3, "ab": false, "c\"": [1,2]})"},
      {"{}", R"({"a": 1})", R"({"a": 1.5, "ab": true})", R"({"ab": true, "z": 1})"}},
     {R"({"properties": {"a": {"type": "null"}, "é": {"type": "null"}}, "additionalProperties": {"type": "integer"}})",
      {R"({"a": null, "ab": 1, "": 2, "è": 3, "ê": 4})"},
      {R"({"a": 1})", R"({"é": 1})", R"({"\u0061": 1})", R"({"b": null})"}},
-    {R"({"type": "array", "prefixItems": [{"const": 1}, {"type": "string"}], "items": {"type": "null"}, "minItems": 1, "maxItems": 3})",
+    {R"({"type": "array", "prefixItems": [{"const": 1}, {"type": "string"}], "items": {"type": "null"},
+         "minItems": 1, "maxItems": 3})",
      {"[1]", R"([1, "a", null])"},
      {"[]", "[1, null]", R"([1, "a", null, null])"}},
     {R"({"type": "array", "items": {"enum": [1, 12, "a", "ab", null]}, "minItems": 3})",
@@ -140,14 +142,17 @@ const SchemaCase kSchemaCases[] = {
      {"9007199254740993", "9223372036854775807"},
      {"9007199254740992"}},
     {R"({"$ref": "#/$defs/tree", "$defs": {"tree": {"type": "object", "required": ["next"], "properties": {
-         "children": {"type": "array", "items": {"$ref": "#"}, "maxItems": 1}, "next": {"$ref": "#/$defs/tree", "nullable": true}}}}})",
+         "children": {"type": "array", "items": {"$ref": "#"}, "maxItems": 1},
+         "next": {"$ref": "#/$defs/tree", "nullable": true}}}}})",
      {R"({"children": [{"next": {"next": null}}], "next": null})"},
      {"null", R"({"next": {}})"}},
-    {R"({"oneOf": [{"type": "string"}, {"properties": {"kind": {"const": "a"}, "n": {"type": "integer"}}, "type": "object", "required": ["kind"]},
+    {R"({"oneOf": [{"type": "string"}, {"properties": {"kind": {"const": "a"}, "n": {"type": "integer"}},
+         "type": "object", "required": ["kind"]},
                    {"properties": {"kind": {"enum": ["b", "c"]}}, "type": "object", "required": ["kind"]}]})",
      {R"("x")", R"({"kind": "a", "n": 1})", R"({"kind": "c"})"},
      {R"({"kind": "b", "n": 1})"}},
-    {R"({"allOf": [{"properties": {"a": {"type": "integer", "minimum": 1}}}, {"properties": {"a": {"maximum": 2}, "b": {"type": "null"}}}],
+    {R"({"allOf": [{"properties": {"a": {"type": "integer", "minimum": 1}}},
+         {"properties": {"a": {"maximum": 2}, "b": {"type": "null"}}}],
          "anyOf": [{"required": ["a"]}, {"required": ["b"]}]})",
      {R"({"a": 2})", R"({"b": null})"},
      {"{}", R"({"a": 3})", R"({"a": 0})"}},
@@ -271,8 +276,10 @@ TEST(JsonMask, RefusesSchemasPastItsLimits) {
 
 const ForcedTool kTools[] = {
     {"edit", R"({"type": "object", "required": ["path", "mode"], "properties": {
-        "path": {"type": "string", "minLength": 1, "maxLength": 20}, "text": {"type": "string"}, "mode": {"enum": ["a\"b", 2]},
-        "lines": {"type": "array", "items": {"type": ["integer", "string"]}}, "note": {"type": "string", "nullable": true}}})",
+        "path": {"type": "string", "minLength": 1, "maxLength": 20}, "text": {"type": "string"},
+        "mode": {"enum": ["a\"b", 2]},
+        "lines": {"type": "array", "items": {"type": ["integer", "string"]}},
+        "note": {"type": "string", "nullable": true}}})",
      true},
     {"edit_all", R"({"properties": {"a": {"type": "boolean"}}, "additionalProperties": {"type": "integer"}})"},
     {"now", ""},
@@ -354,7 +361,17 @@ TEST(ToolCallMask, ThatIsOptionalAllowsTextAndThenOnlyItsTools) {
   EXPECT_TRUE(accepts("No call."));
   EXPECT_TRUE(accepts(call("f")));
   EXPECT_TRUE(accepts("I will look." + call("f")));
+  EXPECT_TRUE(accepts("I will look." + call("f").substr(1)));
   EXPECT_FALSE(accepts("I will look." + call("g")));
+}
+
+TEST(ToolCallMask, BesideASchemaNeedsBothToBeSatisfiable) {
+  const Vocabulary vocabulary;
+  const CallSyntax syntax = ChatFormat::choose(vocabulary.metadata, vocabulary.tokenizer, "deepseek-v4")->call_syntax();
+  for (const auto& [schema, tool] : {std::pair{"false", ForcedTool{"f"}}, {"true", ForcedTool{"f", "false"}}}) {
+    EXPECT_ERROR(json_or_call_mask(vocabulary.masks, schema, syntax, {&tool, 1}, false, ReplyStart::Content),
+                 "no value satisfies");
+  }
 }
 
 TEST(ToolCallMask, LoosensWhatItCannotEnforceUnlessTheToolIsStrict) {

@@ -2,6 +2,7 @@
 
 import json
 import math
+from pathlib import Path
 from typing import Any
 
 import openai
@@ -25,6 +26,7 @@ from samples import (
     agent_chat,
     fits_schema,
 )
+from scripted_model import write_scripted_model
 from server_process import Server
 
 pytestmark = pytest.mark.filterwarnings("ignore:deprecated")  # the client says so of /v1/completions
@@ -276,6 +278,30 @@ def test_allowed_tools(caller: Server, talker: Server, babbler: Server, stream: 
         request = {"tool_choice": choice, "parallel_tool_calls": False, "extra_body": {"seed": seed}}
         call: Any = respond(babbler, stream, tools=RESPONSE_TOOLS, **request).output[0]
         assert call.name == "weather" and fits_schema(json.loads(call.arguments))
+
+
+def test_a_call_that_the_model_chooses_is_masked_only_if_its_tool_is_strict(tmp_path: Path) -> None:
+    opening = "<｜tool▁calls▁begin｜><｜tool▁call▁begin｜>weather<｜tool▁sep｜>"
+    pieces = [PREAMBLE, opening, '{"city": "', "Paris", '", "days": 2}<｜tool▁call▁end｜><｜tool▁calls▁end｜>']
+    file = write_scripted_model(tmp_path / "model.gguf", [], [piece.encode() for piece in pieces])
+
+    def tools(strict: str, **changes: Any) -> list[Any]:
+        functions = [each | changes | {"strict": each["name"] == strict} for each in (WEATHER, TIME)]
+        return [{"type": "function", "function": function} for function in functions]
+
+    with Server("-m", file, "-c", CONTEXT, "--chat-format", "deepseek-v3.1") as server:
+
+        def arguments(**request: Any) -> Any:
+            message = chat(server, False, seed=1, parallel_tool_calls=False, **request).choices[0].message
+            [(name, arguments)] = calls_of(message)
+            assert (message.content, name) == (PREAMBLE, "weather")
+            return arguments
+
+        assert fits_schema(arguments(tools=tools("weather")))
+        assert arguments(tools=tools("local__time")) == {"city": "Paris", "days": 2}
+        assert arguments(**allowed_in_chat("auto", "weather")) == {"city": "Paris", "days": 2}
+        with pytest.raises(openai.BadRequestError, match="tool 'weather': 'not'"):
+            arguments(tools=tools("weather", parameters={"not": {}}))
 
 
 def test_apply_template_gives_the_prompt_of_a_chat(babbler: Server) -> None:
