@@ -112,6 +112,7 @@ def test_shows_a_conversation(context: BrowserContext, writer: Server) -> None:
     choose(page, thinking="on", system="Be brief.", temperature="0.25")
     with page.expect_request("**/chat/completions") as sent:
         ask(page, "<b>Hello</b>")
+    assert "authorization" not in sent.value.headers, "a proxy may need it"
     body: Any = sent.value.post_data_json
     assert body["temperature"] == 0.25 and "top_p" not in body
     assert body["messages"] == [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "<b>Hello</b>"}]

@@ -19,7 +19,8 @@ function askForKey() {
 async function request(path, options = {}) {
   for (;;) {
     const key = sessionStorage.getItem(KEY) ?? "";
-    const headers = { "Content-Type": "application/json", Authorization: `Bearer ${key}` };
+    // An Authorization header would displace the password that the browser sends to a proxy.
+    const headers = { "Content-Type": "application/json", "X-Api-Key": key };
     const response = await fetch(path, { ...options, headers }).catch(() => {
       throw new Error("The server cannot be reached.");
     });
