@@ -30,7 +30,7 @@ class BlockProduct {
 
   // `x` has the tokens' records of the span whose block number `block` this is.
   HWY_INLINE BlockProduct(const std::byte* packed, UnpackedWeights<kFormat>& unpacked, const Record* x, int64_t block)
-      : packed_(packed), unpacked_(unpacked), x_(x), block_(block) {}
+      : packed_(packed, unpacked.spread), unpacked_(unpacked), x_(x), block_(block) {}
 
   HWY_INLINE void add_to(TileSums* sums) {
     if constexpr (kSource != WeightSource::Unpacked) {
@@ -81,7 +81,7 @@ class BlockProduct {
     return unpacked_.group_scales[lap * Plan::kLapScales + step * Plan::kLapScales / Plan::kLapSteps][v];
   }
 
-  HWY_INLINE Words weights_of(int64_t lap, int step, int v) const {
+  HWY_INLINE Words weights_of(int64_t lap, int step, int v) {
     Words weights;
     if constexpr (kSource == WeightSource::Unpacked) {
       weights = unpacked_.weights[lap][step][v];
@@ -97,7 +97,7 @@ class BlockProduct {
     return weights;
   }
 
-  HWY_INLINE void add_step(int64_t lap, int step, Dots& sums) const {
+  HWY_INLINE void add_step(int64_t lap, int step, Dots& sums) {
     Words weights[kTileVectors];
     LOCKSTEP_UNROLL for (int v = 0; v < kTileVectors; ++v) weights[v] = weights_of(lap, step, v);
     LOCKSTEP_UNROLL for (int t = 0; t < kTokens; ++t) {
@@ -108,7 +108,7 @@ class BlockProduct {
   }
 
   // One partial sum, times its group's scale.
-  HWY_INLINE void add_run(int64_t lap, int run, Dots& dots) const {
+  HWY_INLINE void add_run(int64_t lap, int run, Dots& dots) {
     const int first = run * Plan::kRunSteps;
     Dots partial;
     clear(partial);

@@ -15,30 +15,33 @@
 HWY_BEFORE_NAMESPACE();
 namespace lockstep::HWY_NAMESPACE {
 
-// `v` picks a vector of the tile's rows. All indices but `lap` must be constants once loops are unrolled.
+// `v` picks a vector of the tile's rows. All indices but `lap` must be constants once loops are unrolled, and
+// a lap's steps must be asked for in order.
 template <BlockFormat kFormat>
 class PackedWeights {
  public:
   using Plan = BlockPlan<kFormat>;
+  using Spread = SpreadIndices<kFormat>;
 
-  HWY_INLINE explicit PackedWeights(const std::byte* block) : block_(block) {}
+  HWY_INLINE PackedWeights(const std::byte* block, Spread& spread) : block_(block), spread_(spread) {}
 
   HWY_INLINE void begin() {
-    if constexpr (kFormat.has_grid()) look_up(0);
+    if constexpr (Spread::kPairs > 0) spread_indices();
   }
 
   // Asks for one lap's share of what lies a block and kPrefetchBytes further on. A block is not read in order, so all
-  // of it must have been asked for before it is begun. Entries are looked up a lap ahead, beside this one's products.
-  HWY_INLINE void begin_lap(int64_t lap) {
+  // of it must have been asked for before it is begun.
+  HWY_INLINE void begin_lap(int64_t lap) const {
     constexpr int kLapBytes = kPacked.bytes / Plan::kLaps;
     const std::byte* ahead = block_ + kPacked.bytes + kPrefetchBytes + lap * kLapBytes;
     LOCKSTEP_UNROLL for (int offset = 0; offset < kLapBytes; offset += 64) prefetch_line(ahead + offset);
-    if constexpr (kFormat.has_grid()) {
-      if (lap + 1 < Plan::kLaps) look_up(lap + 1);
-    }
   }
 
-  HWY_INLINE Words weights(int64_t lap, int step, int v) const {
+  HWY_INLINE Words weights(int64_t lap, int step, int v) {
+    if constexpr (kFormat.has_grid()) {
+      constexpr int kPairSteps = Plan::kLapSteps / kLapPairs;
+      if (step % kPairSteps == 0) look_up(lap, step / kPairSteps, v);
+    }
     if constexpr (!Plan::kIsWide) return levels(lap, step, v);
     const auto bytes = hn::BitCast(kU16, levels(lap, step / 2, v));
     return step % 2 == 0 ? hn::And(hn::BitCast(kI32, bytes), hn::Set(kI32, 0x00FF00FF))
@@ -76,10 +79,12 @@ class PackedWeights {
   using Bits = hn::Vec<decltype(kU32)>;
   static constexpr PackedBlock kPacked = packed_block(kFormat);
   static constexpr int kLapPairs = kPacked.entry_tops.count / Plan::kLaps;  // of entries
+  static constexpr int kSignBit = kLapPairs == 2 ? 2 : 3;                   // of a code, just above its digit
 
-  HWY_INLINE Bits word(int64_t index, int v) const {
-    return hn::BitCast(kU32, load_words(block_ + 4 * (index * kTileRows + v * kLanes)));
+  HWY_INLINE const std::byte* word_address(int64_t index, int v) const {
+    return block_ + 4 * (index * kTileRows + v * kLanes);
   }
+  HWY_INLINE Bits word(int64_t index, int v) const { return hn::BitCast(kU32, load_words(word_address(index, v))); }
 
   HWY_INLINE static Bits moved(Bits word, int from, int to, uint32_t mask) {
     return hn::And(from >= to ? hn::ShiftRightSame(word, from - to) : hn::ShiftLeftSame(word, to - from),
@@ -131,7 +136,9 @@ class PackedWeights {
   HWY_INLINE Words levels(int64_t lap, int quad, int v) const {
     Bits bits;
     if constexpr (kFormat.has_grid()) {
-      bits = moved(grid_codes(lap, quad / 4, quad / 2 % 2, v), quad % 2 * 4, 0, 0x0F0F0F0F);
+      // x86 looks bytes up by their low nibble and top bit alone, so codes of three bits need no mask.
+      constexpr uint32_t kMask = HWY_ARCH_X86 && kSignBit < 3 ? ~0u : 0x0F0F0F0F;
+      bits = moved(grid_codes(lap, quad / 4, quad / 2 % 2, v), quad % 2 * 4, 0, kMask);
     } else {
       bits = code_plane<false>(lap, quad, v);
       if constexpr (kPacked.codes.high_bits() > 0) bits = hn::Or(bits, code_plane<true>(lap, quad, v));
@@ -162,25 +169,29 @@ class PackedWeights {
     return tops;
   }
 
-  HWY_INLINE void look_up(int64_t lap) {
-    auto& entries = entries_[lap & 1];
-    LOCKSTEP_UNROLL for (int pair = 0; pair < kLapPairs; ++pair) {
+  // All at once: the scalar loads of an index that was just stored would wait for the vector work before it.
+  HWY_INLINE void spread_indices() {
+    LOCKSTEP_UNROLL for (int pair = 0; pair < Spread::kPairs; ++pair) {
+      LOCKSTEP_UNROLL for (int v = 0; v < kTileVectors; ++v) {
+        const Bits low = moved(word(pair / 2, v), pair % 2 * 8, 0, 0x00FF00FF);
+        const Bits tops = entry_tops(pair / kLapPairs, pair % kLapPairs, v, 8);
+        hn::StoreU(hn::Or(low, tops), kU32, spread_.pairs[pair] + v * kLanes);
+      }
+    }
+  }
+
+  // Puts one of the lap's pairs of entries into entries_[pair % 2]. An even pair may bring the next one with it.
+  HWY_INLINE void look_up(int64_t lap, int pair, int v) {
+    if constexpr (Spread::kPairs > 0) {
+      const auto* indices = reinterpret_cast<const std::byte*>(spread_.pairs[lap * kLapPairs + pair] + v * kLanes);
+      entries_[v][pair % 2] = insert_entries<kFormat.grid, 1>(kU16, indices)[0];
+    } else if (pair % 2 == 0) {
       const int64_t lows = lap * kLapPairs / 2 + pair / 2;
       if constexpr (kPermutesEntries) {
-        if (pair % 2 != 0) continue;
-        LOCKSTEP_UNROLL for (int v = 0; v < kTileVectors; ++v) {
-          const Bits tops = hn::Or(entry_tops(lap, pair, v, 0), entry_tops(lap, pair + 1, v, 8));
-          permute_entries<kFormat.grid>(hn::BitCast(kU8, word(lows, v)), hn::BitCast(kU8, tops),
-                                        entries[pair] + v * kLanes, entries[pair + 1] + v * kLanes);
-        }
-      } else if constexpr (kFormat.entry_bits == 8) {
-        load_entries<kFormat.grid, uint8_t>(block_ + lows * 4 * kTileRows + pair % 2, entries[pair]);
+        const Bits tops = hn::Or(entry_tops(lap, pair, v, 0), entry_tops(lap, pair + 1, v, 8));
+        entries_[v] = permute_entries<kFormat.grid>(hn::BitCast(kU8, word(lows, v)), hn::BitCast(kU8, tops));
       } else {
-        LOCKSTEP_UNROLL for (int v = 0; v < kTileVectors; ++v) {
-          const Bits low = moved(word(lows, v), pair % 2 * 8, 0, 0x00FF00FF);
-          hn::Store(hn::Or(low, entry_tops(lap, pair, v, 8)), kU32, entries[pair] + v * kLanes);
-        }
-        load_entries<kFormat.grid, uint16_t>(entries[pair], entries[pair]);
+        entries_[v] = insert_entries<kFormat.grid, 2>(kU16, word_address(lows, v));
       }
     }
   }
@@ -203,20 +214,22 @@ class PackedWeights {
 
   // Nibbles for the first or second four columns of two neighbouring eights.
   HWY_INLINE Bits grid_codes(int64_t lap, int sixteen, int half, int v) const {
-    const int pair = kLapPairs == 2 ? sixteen : 2 * sixteen + half;
-    Bits digits = hn::Load(kU32, entries_[lap & 1][pair] + v * kLanes);
+    Bits digits = hn::BitCast(kU32, entries_[v][kLapPairs == 2 ? sixteen : half]);
     if constexpr (kLapPairs == 2) digits = moved(digits, 2 * half, 0, 0x33333333);
-    return hn::Or(digits, moved(sign_word(lap, v), sign_place(16 * sixteen + 4 * half), 3, 0x11111111));
+    return hn::Or(digits, moved(sign_word(lap, v), sign_place(16 * sixteen + 4 * half), kSignBit, 0x11111111));
   }
 
   static constexpr std::array<uint8_t, 16> kCodebook = [] {
     std::array<uint8_t, 16> table{};
-    for (int code = 0; code < 16; ++code) table[code] = static_cast<uint8_t>(kFormat.level(code) + Plan::kBias);
+    for (int code = 0; code < 2 << kSignBit; ++code) {
+      table[code] = static_cast<uint8_t>(kFormat.level(code % (1 << kSignBit) + (code >> kSignBit) * 8) + Plan::kBias);
+    }
     return table;
   }();
 
   const std::byte* block_;
-  HWY_ALIGN uint32_t entries_[2][std::max(kLapPairs, 1)][kTileRows];
+  Spread& spread_;
+  std::array<hn::Vec<decltype(kU16)>, 2> entries_[kTileVectors];
 };
 
 // The same values, ready to load. The first tokens to meet the block fill in the weights as they go.
@@ -232,6 +245,7 @@ struct UnpackedWeights {
   Floats scale[kTileVectors];
   Floats scaled_rounder[kTileVectors];
   Floats minimum[kTileVectors];
+  SpreadIndices<kFormat> spread;
 
   HWY_INLINE void fill_scales(const PackedWeights<kFormat>& packed) {
     LOCKSTEP_UNROLL for (int v = 0; v < kTileVectors; ++v) {

@@ -43,39 +43,58 @@ HWY_INLINE Bytes permute_bytes(const uint8_t* table, Bytes low, Bytes top) {
 
 // The entries of each word's even bytes as one pair, and those of its odd bytes as another.
 template <Grid kGrid, class Bytes>
-HWY_INLINE void permute_entries(Bytes low, Bytes top, uint32_t* even, uint32_t* odd) {
+HWY_INLINE std::array<hn::Vec<decltype(kU16)>, 2> permute_entries(Bytes low, Bytes top) {
   constexpr size_t kCount = kGridEntries<kGrid>.size();
   const Bytes first = permute_bytes<kCount>(kEntryBytes<kGrid>[0].data(), low, top);
   const Bytes second = permute_bytes<kCount>(kEntryBytes<kGrid>[1].data(), low, top);
-  hn::Store(hn::BitCast(kU32, hn::InterleaveEven(kU8, first, second)), kU32, even);
-  hn::Store(hn::BitCast(kU32, hn::InterleaveOdd(kU8, first, second)), kU32, odd);
+  return {hn::BitCast(kU16, hn::InterleaveEven(kU8, first, second)),
+          hn::BitCast(kU16, hn::InterleaveOdd(kU8, first, second))};
 }
 
-// The entries as the low half of a word, and as the high half.
-template <Grid kGrid>
-inline constexpr auto kPlacedEntries = [] {
-  std::array<std::array<uint32_t, kGridEntries<kGrid>.size()>, 2> placed{};
-  for (size_t i = 0; i < placed[0].size(); ++i) {
-    placed[0][i] = kGridEntries<kGrid>[i];
-    placed[1][i] = placed[0][i] << 16;
+// A word's four bytes or two halves.
+template <int kParts>
+HWY_INLINE std::array<size_t, kParts> split_word(size_t word) {
+  std::array<size_t, kParts> parts;
+  if constexpr (HWY_ARCH_X86 && kParts == 4) {
+    // GCC 12 would spend two copies on every second byte.
+    asm("movzbl %b3, %k0; movzbl %h3, %k1; shr $16, %k3; movzbl %b3, %k2; movzbl %h3, %k3"
+        : "=r"(parts[0]), "=R"(parts[1]), "=r"(parts[2]), "+&Q"(word));
+    parts[3] = word;
+  } else {
+    LOCKSTEP_UNROLL for (int i = 0; i < kParts; ++i) parts[i] = word >> 32 / kParts * i & ((1 << 32 / kParts) - 1);
   }
-  return placed;
-}();
-
-// A pair of entries for each row of a tile, from indices that are 16 bits apart. On Zen 3, gather instructions took
-// twice as long, and chains of byte shuffles as long.
-template <Grid kGrid, class Index>
-HWY_INLINE void load_entries(const void* indices, uint32_t (&pairs)[kTileRows]) {
-  // Left alone, GCC computes each address apart, and gathers the results with vector inserts.
-  volatile uint32_t* out = pairs;
-  asm("" : "+r"(indices), "+r"(out));
-  LOCKSTEP_UNROLL for (int row = 0; row < kTileRows; ++row) {
-    const auto* two = static_cast<const uint8_t*>(indices) + 4 * row;
-    const uint32_t low = sizeof(Index) == 1 ? two[0] : load_unaligned<uint32_t>(two) & 0xFFFF;
-    const uint32_t high = sizeof(Index) == 1 ? two[2] : load_unaligned<uint32_t>(two) >> 16;
-    out[row] = kPlacedEntries<kGrid>[0][low] | kPlacedEntries<kGrid>[1][high];
-  }
+  return parts;
 }
+
+// The entries of the kPairs pairs of indices in each row's word: its halves, or its even and its odd bytes. An entry
+// goes from the grid straight into its lane. Zen 3 is bound by its three addresses a cycle, so indices are loaded a
+// word at a time. Gathers, chains of byte shuffles and scalar stores were all slower.
+template <Grid kGrid, int kPairs, class Tag>
+HWY_INLINE std::array<hn::Vec<Tag>, kPairs> insert_entries(Tag tag, const std::byte* indices) {
+  std::array<hn::Vec<Tag>, kPairs> pairs;
+  if constexpr (hn::MaxLanes(tag) > 8) {
+    const auto lower = insert_entries<kGrid, kPairs>(hn::Half<Tag>(), indices);
+    const auto upper = insert_entries<kGrid, kPairs>(hn::Half<Tag>(), indices + hn::MaxLanes(tag));
+    LOCKSTEP_UNROLL for (int i = 0; i < kPairs; ++i) pairs[i] = hn::Combine(tag, upper[i], lower[i]);
+  } else {
+    pairs.fill(hn::Zero(tag));
+    LOCKSTEP_UNROLL for (int row = 0; row < 4; ++row) {
+      const auto parts = split_word<2 * kPairs>(load_unaligned<uint32_t>(indices + 4 * row));
+      LOCKSTEP_UNROLL for (int i = 0; i < 2 * kPairs; ++i) {
+        pairs[i % kPairs] = hn::InsertLane(pairs[i % kPairs], 2 * row + i / kPairs, kGridEntries<kGrid>[parts[i]]);
+      }
+    }
+  }
+  return pairs;
+}
+
+// Pairs of a block's indices, 16 bits each, for insert_entries. Only indices of more than a byte need them.
+template <BlockFormat kFormat>
+struct SpreadIndices {
+  static constexpr int kPairs = kFormat.entry_bits > 8 && !kPermutesEntries ? packed_block(kFormat).codes.count : 0;
+
+  std::array<uint32_t[kTileRows], kPairs> pairs;
+};
 
 }  // namespace lockstep::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
