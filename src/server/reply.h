@@ -50,7 +50,8 @@ class ReplyWriter {
   virtual void end_part(const Reply& /*reply*/) {}
   virtual void finish(const Reply& reply) = 0;
   virtual void fail(const Reply& reply, const ApiError& error) = 0;
-  virtual void keep_alive() { output_ += ": keep-alive\n\n"; }
+  // Without a blank line after it, at which some clients would try to parse an empty event.
+  virtual void keep_alive() { output_ += ": keep-alive\n"; }
   // Whether a stream that is refused for this reason opens all the same, and then fails.
   virtual bool refuses_in_stream(const ApiError& /*error*/) const { return false; }
 

@@ -232,6 +232,7 @@ def test_silent_streams_are_kept_alive_and_fail_in_their_own_shape(talker_file: 
         for stream, sign in zip(streams, signs, strict=True):
             for _ in range(3):
                 assert sign in iter(stream.readline, b"")
+        assert streams[0].readline() == signs[0], "a blank line would be an empty event"
         assert server.stop() == 0
         chat, response, message, llama = (list(events_in(map(bytes.decode, stream)))[-1] for stream in streams)
         assert chat["error"]["type"] == "server_error"
