@@ -18,7 +18,7 @@ auto with_json(std::string_view text, std::string_view source, Use use) {
   try {
     return use(nlohmann::json::parse(text));
   } catch (const nlohmann::json::exception& error) {
-    fail("{} is malformed: {}", source, error.what());
+    fail("{} is malformed: {:.300}", source, json_error_text(error));
   }
 }
 

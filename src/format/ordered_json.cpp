@@ -42,7 +42,7 @@ class OrderedBuilder {
   }
 
   bool parse_error(size_t /*position*/, const std::string& /*token*/, const std::exception& error) const {
-    fail("{} is not JSON: {:.300}", what_, error.what());
+    fail("{} is not JSON: {:.300}", what_, json_error_text(error));
   }
 
  private:
@@ -99,6 +99,11 @@ nlohmann::ordered_json parse_ordered_json(std::string_view text, std::string_vie
   OrderedBuilder builder(what);
   nlohmann::ordered_json::sax_parse(text, &builder);
   return builder.take();
+}
+
+std::string_view json_error_text(const std::exception& error) {
+  const std::string_view text = error.what();
+  return text.substr(text.find(' ') + 1);
 }
 
 }  // namespace lockstep

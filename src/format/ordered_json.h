@@ -3,6 +3,7 @@
 // JSON from clients and models, whose keys keep their order.
 
 #include <cstdint>
+#include <exception>
 #include <nlohmann/json_fwd.hpp>
 #include <string_view>
 
@@ -17,5 +18,8 @@ void check_json_limits(std::string_view text, std::string_view what, int64_t mos
                        int64_t most_members = kMostJsonMembers);
 // The same Error, or one for bad syntax.
 nlohmann::ordered_json parse_ordered_json(std::string_view text, std::string_view what);
+
+// The JSON library's message, without its code.
+std::string_view json_error_text(const std::exception& error);
 
 }  // namespace lockstep

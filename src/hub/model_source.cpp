@@ -156,6 +156,11 @@ fs::path local_model(const fs::path& path) {
     if (!is_folder && path.extension() != ".safetensors") return path;
     const fs::path folder = fs::canonical(is_folder ? path : fs::absolute(path).parent_path());
     if (!fs::exists(folder / hub::kConfigFile)) {
+      Names names;
+      for (const auto& entry : fs::directory_iterator(folder)) names.push_back(entry.path().filename());
+      if (const Names parts = hub::choose_gguf(names, ""); is_folder && !parts.empty()) {
+        fail("{} is a folder; name a model in it, such as {}", path.string(), (path / parts.front()).string());
+      }
       fail("{} has no config.json; name a GGUF file, or a folder with a safetensors model", folder.string());
     }
     if (!is_folder && !is_listed(hub::weight_files(folder), path.filename().string())) {

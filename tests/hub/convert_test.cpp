@@ -121,7 +121,7 @@ TEST_F(Conversion, KeepsTheRecommendedSamplingAndEveryEndToken) {
   for (Token token = 0; token < 8; ++token) EXPECT_EQ(tokenizer.ends_generation(token), token >= 3 && token <= 5);
 
   put(folder_ / "generation_config.json", "{");
-  EXPECT_ERROR(local_model(folder_), "generation_config.json is malformed");
+  EXPECT_ERROR(local_model(folder_), "generation_config.json is malformed: parse error at line 1");
 }
 
 TEST_F(Conversion, RecognisesQwenAndLlamaTokenizers) {
@@ -209,6 +209,8 @@ TEST_F(Conversion, RefusesDamagedFolders) {
   put(folder_ / "model.safetensors.index.json", std::string(100000, '['));
   EXPECT_ERROR(local_model(folder_), "nested");
   EXPECT_ERROR(local_model(temp_.path()), "has no config.json");
+  put(temp_ / "m-Q8_0.gguf", "");
+  EXPECT_ERROR(local_model(temp_.path()), "such as " + (temp_ / "m-Q8_0.gguf").string());
 }
 
 TEST_F(Conversion, SafetensorsSizesAndOffsetsAreChecked) {
