@@ -41,6 +41,17 @@ std::string prompt_json(std::string_view json, std::string_view source) {
   return spaced(parse_ordered_json(json, source));
 }
 
+std::string parameters_json(const Tool& tool) {
+  if (tool.parameters.empty()) return R"({"type": "object", "properties": {}})";
+  return prompt_json(tool.parameters, "the schema of the tool " + tool.name);
+}
+
+std::string tool_json(const Tool& tool) {
+  std::string json = R"({"name": )" + compact(tool.name);
+  if (!tool.description.empty()) json += R"(, "description": )" + compact(tool.description);
+  return json + R"(, "parameters": )" + parameters_json(tool) + "}";
+}
+
 std::string arguments_as_written(std::string_view json) {
   const OrderedJson value = parsed_or_discarded(json);
   if (!value.is_object()) return std::string(json);

@@ -13,6 +13,10 @@ namespace lockstep {
 // but JSON is an Error that names `source`.
 std::string prompt_json(std::string_view json, std::string_view source);
 
+// A tool's schema in that style, and the whole of its definition.
+std::string parameters_json(const Tool& tool);
+std::string tool_json(const Tool& tool);
+
 // A call's arguments in that style if a client's JSON library has evidently written them, without spaces or with
 // "\u" escapes. Any other text is more likely the model's own, and stays as it is.
 std::string arguments_as_written(std::string_view json);

@@ -168,15 +168,8 @@ class PromptWriter {
 
   std::string description_of(const Tool& tool) const {
     if (tool.name.empty()) fail("a tool has no name; give each tool one");
-    const std::string schema = tool.parameters.empty()
-                                   ? R"({"type": "object", "properties": {}})"
-                                   : prompt_json(tool.parameters, "the schema of the tool " + tool.name);
-    if (dialect_.tools.is_markdown) {
-      return "### " + tool.name + "\nDescription: " + tool.description + "\n\nParameters: " + schema;
-    }
-    std::string json = R"({"name": ")" + json_escaped(tool.name);
-    if (!tool.description.empty()) json += R"(", "description": ")" + json_escaped(tool.description);
-    return json + R"(", "parameters": )" + schema + "}";
+    if (!dialect_.tools.is_markdown) return tool_json(tool);
+    return "### " + tool.name + "\nDescription: " + tool.description + "\n\nParameters: " + parameters_json(tool);
   }
 
   void write_question(int64_t turn) {

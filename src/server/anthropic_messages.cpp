@@ -1,5 +1,8 @@
 // /v1/messages
 
+#include <map>
+
+#include "chat/prompt_json.h"
 #include "server/common_fields.h"
 #include "server/endpoints.h"
 #include "server/random_id.h"
@@ -8,8 +11,23 @@
 namespace lockstep::api {
 namespace {
 
+// By name, the definitions of the deferred tools that no result has referred to yet.
+using Definitions = std::map<std::string, std::string>;
+
+// A deferred tool is described where a search first finds it, so that all before stays in the cache.
+std::string read_result(const Field& content, Definitions& unseen) {
+  if (!content.is_list()) return read_content(content, Role::Tool);
+  std::string text;
+  for (const Field& block : content.items()) {
+    const bool refers = block["type"].text("") == "tool_reference";
+    const auto definition = refers ? unseen.extract(block["tool_name"].text()) : Definitions::node_type();
+    append_text(text, definition ? definition.mapped() : read_part(block, true));
+  }
+  return text;
+}
+
 // A user's turn holds the results of tools, which are messages of their own here.
-void read_turn(const Field& turn, std::vector<Message>& messages) {
+void read_turn(const Field& turn, std::vector<Message>& messages, Definitions& unseen) {
   Message message{.role = read_role(turn["role"])};
   const Field content = turn["content"];
   if (!content) content.must_be("a string or an array of blocks");
@@ -28,7 +46,7 @@ void read_turn(const Field& turn, std::vector<Message>& messages) {
     } else if (type == "tool_result") {
       has_results = true;
       messages.push_back({.role = Role::Tool,
-                          .content = read_content(block["content"], Role::Tool),
+                          .content = read_result(block["content"], unseen),
                           .tool_call_id = block["tool_use_id"].text()});
     } else if (type != "redacted_thinking" && type != "server_tool_use" && !type.ends_with("_tool_result")) {
       append_text(message.content, read_part(block, has_results));
@@ -37,11 +55,25 @@ void read_turn(const Field& turn, std::vector<Message>& messages) {
   if (!has_results || !message.content.empty()) messages.push_back(std::move(message));
 }
 
-void read_message_tools(const Field& body, Task& task) {
-  // Those without a schema are Anthropic's own, such as web search, and clients offer them unasked.
-  for (const Field& tool : body["tools"].items()) {
-    if (tool["input_schema"] || tool["type"].text("custom") == "custom") add_tool(tool, tool["input_schema"], task);
+Definitions read_message_tools(const Field& list, Task& task) {
+  const std::vector<Field> tools = list.items();
+  // A search that the server is to run never happens here, so it would hide the deferred tools for good.
+  const bool can_defer = std::ranges::none_of(
+      tools, [](const Field& tool) { return tool["type"].text("").starts_with("tool_search_tool"); });
+  Definitions deferred;
+  for (const Field& tool : tools) {
+    // Those without a schema are Anthropic's own, such as web search, and clients offer them unasked.
+    if (!tool["input_schema"] && tool["type"].text("custom") != "custom") continue;
+    add_tool(tool, tool["input_schema"], task);
+    if (!can_defer || !tool["defer_loading"].flag()) continue;
+    const Tool& added = task.conversation->tools.back();
+    task.deferred_tools.insert(added.name);
+    deferred[added.name] = tool_json(added);
   }
+  return deferred;
+}
+
+void read_message_tool_choice(const Field& body, Task& task) {
   const Field choice = body["tool_choice"];
   const std::string type = choice["type"].text("auto");
   task.parallel_calls = !choice["disable_parallel_tool_use"].flag();
@@ -63,8 +95,9 @@ Task read_message_task(const Field& body, const Service& service) {
   const std::string system = read_content(body["system"], Role::System);
   if (!system.empty()) conversation.messages.push_back({Role::System, system});
   if (body["messages"].items().empty()) body["messages"].must_be("an array of at least one message");
-  for (const Field& turn : body["messages"].items()) read_turn(turn, conversation.messages);
-  read_message_tools(body, task);
+  Definitions unseen = read_message_tools(body["tools"], task);
+  for (const Field& turn : body["messages"].items()) read_turn(turn, conversation.messages, unseen);
+  read_message_tool_choice(body, task);
   read_response_format(body["output_config"]["format"] | body["output_format"], task);
   // In this API a model thinks only when it is asked to, whatever the effort.
   const bool by_default = conversation.thinking.value_or(false);

@@ -44,12 +44,14 @@ std::string_view without_billing_header(std::string_view text) {
 
 Field details_of(const Field& typed) { return typed[typed["type"].text().c_str()] | typed; }
 
-// Tools that are not functions were never offered to the model.
+bool is_clients_tool(const Field& tool) { return tool["type"].text() == "function" || tool["type"].text() == "custom"; }
+
+// Tools that a server runs were never offered to the model.
 void read_allowed_tools(const Field& choice, Task& task) {
   const std::string mode = choice["mode"].text();
   if (mode != "auto" && mode != "required") choice["mode"].refuse_value("use auto or required");
   for (const Field& tool : choice["tools"].items()) {
-    if (tool["type"].text() == "function") task.allowed_tools.insert(details_of(tool)["name"].text());
+    if (is_clients_tool(tool)) task.allowed_tools.insert(details_of(tool)["name"].text());
   }
   if (mode == "required" && task.allowed_tools.empty()) choice["tools"].must_be("an array with a function in it");
   if (mode == "required") task.tool_choice = ToolChoice::Required;
@@ -193,7 +195,7 @@ void read_tool_choice(const Field& body, Task& task) {
   if (choice.is_object() && choice["type"].text() == "allowed_tools") {
     read_allowed_tools(details_of(choice), task);
   } else if (choice.is_object()) {
-    if (choice["type"].text() != "function") choice["type"].refuse_value("name a function, or use allowed_tools");
+    if (!is_clients_tool(choice)) choice["type"].refuse_value("name a function, or use allowed_tools");
     task.tool_choice = ToolChoice::Required;
     task.required_tool = details_of(choice)["name"].text();
   } else if (choice.text("auto") == "required") {

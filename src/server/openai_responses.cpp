@@ -3,6 +3,7 @@
 #include <ctime>
 #include <map>
 
+#include "chat/prompt_json.h"
 #include "server/common_fields.h"
 #include "server/endpoints.h"
 #include "server/random_id.h"
@@ -16,20 +17,46 @@ std::string qualified_name(const std::string& space, const std::string& name) {
   return space.empty() ? name : space + "__" + name;
 }
 
-// By qualified name, the "namespace" and "name" that the client knows.
-using NamespacedTools = std::map<std::string, Json>;
+// A tool as the client knows it. The models know only functions, so they see a free-form tool as one of a string.
+struct ClientTool {
+  std::string space;
+  std::string name;
+  bool is_free_form;
+};
+using ClientTools = std::map<std::string, ClientTool>;  // by qualified name
 
-// Clients offer web search and the like unasked, so tools that are not functions are left out.
-void read_response_tools(const Field& tools, Task& task, NamespacedTools& namespaced) {
+constexpr std::string_view kFreeFormSchema =
+    R"({"type": "object", "properties": {"input": {"type": "string"}}, "required": ["input"]})";
+
+// Arguments of another shape are passed on as they are, so that the tool's complaint reaches the model.
+std::string free_form_input(const std::string& arguments) {
+  const std::vector<CallArgument> members = call_arguments(arguments);
+  const auto input = std::ranges::find(members, "input", &CallArgument::name);
+  return input != members.end() ? input->value : arguments;
+}
+
+// Clients offer web search and the like unasked, so tools that the server would have to run are left out.
+void read_response_tool(const Field& tool, const std::string& space, Task& task, ClientTools& known) {
+  const std::string type = tool["type"].text("function");
+  if (type != "function" && type != "custom") return;
+  add_tool(tool, tool["parameters"], task, qualified_name(space, ""));
+  Tool& added = task.conversation->tools.back();
+  known[added.name] = {space, tool["name"].text(), type == "custom"};
+  if (type != "custom") return;
+  added.parameters = kFreeFormSchema;
+  if (const Field format = tool["format"]; format["definition"]) {
+    append_text(added.description,
+                "The input's " + format["syntax"].text() + " grammar:\n" + format["definition"].text());
+  }
+}
+
+void read_response_tools(const Field& tools, Task& task, ClientTools& known) {
   for (const Field& tool : tools.items()) {
-    if (tool["type"].text() == "function") add_tool(tool, tool["parameters"], task);
-    if (tool["type"].text() != "namespace") continue;
-    for (const Field& member : tool["tools"].items()) {
-      if (member["type"].text("function") != "function") continue;
-      add_tool(member, member["parameters"], task, qualified_name(tool["name"].text(), ""));
-      const std::string& name = task.conversation->tools.back().name;
-      namespaced[name] = {{"namespace", tool["name"].text()}, {"name", member["name"].text()}};
+    if (tool["type"].text() != "namespace") {
+      read_response_tool(tool, "", task, known);
+      continue;
     }
+    for (const Field& member : tool["tools"].items()) read_response_tool(member, tool["name"].text(), task, known);
   }
 }
 
@@ -50,9 +77,11 @@ void read_input_item(const Field& item, std::vector<Message>& messages) {
     append_text(assistant_turn(messages).reasoning,
                 text.empty() ? read_content(item["summary"], Role::Assistant) : text);
   } else if (type == "function_call" || type == "custom_tool_call") {
+    const std::string arguments = type == "function_call"
+                                      ? read_arguments(item["arguments"])
+                                      : arguments_as_written(json_text({{"input", item["input"].text()}}));
     assistant_turn(messages).tool_calls.push_back(
-        {item["call_id"].text(), qualified_name(item["namespace"].text(""), item["name"].text()),
-         type == "function_call" ? read_arguments(item["arguments"]) : json_text({{"input", item["input"].text()}})});
+        {item["call_id"].text(), qualified_name(item["namespace"].text(""), item["name"].text()), arguments});
   } else if (type == "function_call_output" || type == "custom_tool_call_output") {
     messages.push_back({.role = Role::Tool,
                         .content = read_content(item["output"], Role::Tool),
@@ -64,7 +93,7 @@ void read_input_item(const Field& item, std::vector<Message>& messages) {
 
 struct ResponseTask {
   Task task;
-  NamespacedTools namespaced;
+  ClientTools tools;
 };
 
 ResponseTask read_response_task(const Field& body, const Service& service) {
@@ -77,13 +106,13 @@ ResponseTask read_response_task(const Field& body, const Service& service) {
   std::vector<Message>& messages = task.conversation->messages;
   const std::string instructions = read_content(body["instructions"], Role::System);
   if (!instructions.empty()) messages.push_back({Role::System, instructions});
-  NamespacedTools namespaced;
-  read_response_tools(body["tools"], task, namespaced);
+  ClientTools tools;
+  read_response_tools(body["tools"], task, tools);
   const Field input = body["input"];
   if (input.is_list()) {
     for (const Field& item : input.items()) {
       const bool adds_tools = item["type"].text("") == "additional_tools";
-      adds_tools ? read_response_tools(item["tools"], task, namespaced) : read_input_item(item, messages);
+      adds_tools ? read_response_tools(item["tools"], task, tools) : read_input_item(item, messages);
     }
   } else {
     messages.push_back({Role::User, input.text()});
@@ -96,14 +125,14 @@ ResponseTask read_response_task(const Field& body, const Service& service) {
     if (extra.text() != "message.output_text.logprobs") continue;
     task.generation.top_log_probabilities = body["top_logprobs"].integer(0, kMostTopLogProbabilities, 0);
   }
-  return {std::move(task), std::move(namespaced)};
+  return {std::move(task), std::move(tools)};
 }
 
 class ResponseWriter : public ReplyWriter {
  public:
   ResponseWriter(const ApiCall& call, const ResponseTask& read)
       : tokenizer_(call.service.tokenizer),
-        namespaced_(read.namespaced),
+        tools_(read.tools),
         scores_(read.task.generation.top_log_probabilities >= 0),
         id_(random_id("")),
         head_({{"id", "resp_" + id_},
@@ -153,6 +182,7 @@ class ResponseWriter : public ReplyWriter {
     const ReplyPart& part = reply.parts.back();
     Json event = {{"delta", text}};
     const auto tokens = unsent_tokens(reply);
+    if (tool_of(part).is_free_form) return;  // its input is known only when the arguments are whole
     if (part.kind == ReplyPart::Kind::Content) event["logprobs"] = scores_json(tokens);
     send_about_part(reply, text_name(part) + ".delta", std::move(event));
   }
@@ -161,7 +191,10 @@ class ResponseWriter : public ReplyWriter {
     const size_t index = reply.parts.size() - 1;
     const ReplyPart& part = reply.parts.back();
     const Json item = finished_item(reply, index);
-    if (part.kind == ReplyPart::Kind::Call) {
+    if (tool_of(part).is_free_form) {
+      send_about_part(reply, "custom_tool_call_input.delta", {{"delta", item["input"]}});
+      send_about_part(reply, "custom_tool_call_input.done", {{"input", item["input"]}});
+    } else if (part.kind == ReplyPart::Kind::Call) {
       send_about_part(reply, text_name(part) + ".done", {{"name", item["name"]}, {"arguments", part.text}});
     } else {
       const Json scores = item["content"][0].value("logprobs", Json::array());
@@ -192,6 +225,12 @@ class ResponseWriter : public ReplyWriter {
     return part.kind == ReplyPart::Kind::Content ? "output_text" : "reasoning_text";
   }
 
+  // A model may call a tool that it was not given.
+  ClientTool tool_of(const ReplyPart& part) const {
+    const auto found = tools_.find(part.name);
+    return found != tools_.end() ? found->second : ClientTool{.name = part.name};
+  }
+
   std::string item_id(size_t index) const { return "item_" + id_ + "_" + std::to_string(index); }
 
   Json scores_json(std::span<const GeneratedToken> tokens) const {
@@ -210,9 +249,11 @@ class ResponseWriter : public ReplyWriter {
     const ReplyPart& part = reply.parts[index];
     Json item = {{"id", item_id(index)}, {"status", status}};
     if (part.kind == ReplyPart::Kind::Call) {
-      item.update(
-          {{"type", "function_call"}, {"call_id", part.call_id}, {"name", part.name}, {"arguments", part.text}});
-      if (namespaced_.contains(part.name)) item.update(namespaced_.at(part.name));
+      const ClientTool tool = tool_of(part);
+      item.update({{"call_id", part.call_id}, {"name", tool.name}});
+      if (!tool.space.empty()) item["namespace"] = tool.space;
+      item.update(tool.is_free_form ? Json{{"type", "custom_tool_call"}, {"input", free_form_input(part.text)}}
+                                    : Json{{"type", "function_call"}, {"arguments", part.text}});
     } else if (part.kind == ReplyPart::Kind::Content) {
       item.update({{"type", "message"}, {"role", "assistant"}, {"content", Json::array()}});
     } else {
@@ -246,7 +287,7 @@ class ResponseWriter : public ReplyWriter {
   }
 
   const Tokenizer& tokenizer_;
-  NamespacedTools namespaced_;
+  ClientTools tools_;
   bool scores_;
   std::string id_;
   Json head_;

@@ -152,7 +152,9 @@ void stream_reply(ReplyBuilder& builder, ReplyWriter& writer, const StreamWriter
     }
     writer.finish(builder.reply());
   } catch (const std::exception& error) {
-    writer.fail(builder.reply(), ApiError::from(error));
+    const ApiError failure = ApiError::from(error);
+    log_line("a stream failed: {:.400?}", failure.what());
+    writer.fail(builder.reply(), failure);
   }
   write(writer.take_output());
 }

@@ -77,7 +77,10 @@ PreparedTask prepare(Task task, const Service& service) {
       fail("a reply under a JSON schema cannot continue an assistant's message; leave out one of the two");
     }
     if (task.schema != kAnyObjectSchema) conversation.response_schema = task.schema;
+    std::vector<Tool> all_tools = conversation.tools;
+    std::erase_if(conversation.tools, [&](const Tool& tool) { return task.deferred_tools.contains(tool.name); });
     ChatPrompt prompt = service.chat_format->encode(conversation);
+    conversation.tools = std::move(all_tools);
     start = prompt.reply_start;
     if (task.tool_choice == ToolChoice::None) prompt.has_tools = false;
     prepared.parser = service.chat_format->parser(prompt);

@@ -19,6 +19,7 @@ struct Task {
   std::string required_tool;            // empty for any
   std::set<std::string> allowed_tools;  // empty for all; the others stay in the prompt
   std::set<std::string> strict_tools;
+  std::set<std::string> deferred_tools;  // which may be called, but are left out of the prompt's opening
   bool parallel_calls = true;
   bool pins_system_messages = false;  // to their places, whatever the chat format would do
   bool stream = false;

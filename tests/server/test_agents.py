@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 from typing import Any
 
-from samples import CHAT_TOOLS, HELLO, PREAMBLE
+from samples import CHAT_TOOLS, HELLO, PREAMBLE, SCHEMA, WEATHER, fits_schema
 from scripted_model import write_scripted_model
 from server_process import Server
 
@@ -76,6 +76,26 @@ def test_an_image_from_a_tool_becomes_a_note(talker: Server) -> None:
     document = {"type": "document", "source": {"type": "text", "media_type": "text/plain", "data": "Notes"}}
     image = {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": ""}}
     assert usage_with([document, image], image)["input_tokens"] == 1
+
+
+def test_a_deferred_tool_is_described_where_it_is_found(talker: Server) -> None:
+    search = {"name": "search", "input_schema": {"type": "object"}}
+    weather = {"name": "weather", "description": "The forecast", "input_schema": SCHEMA, "defer_loading": True}
+
+    def ask(tools: list[Any], result: Any, **request: Any) -> Any:
+        call = {"role": "assistant", "content": [{"type": "tool_use", "id": "c", "name": "search", "input": {}}]}
+        found = {"role": "user", "content": [{"type": "tool_result", "tool_use_id": "c", "content": result}]}
+        return talker.json("/v1/messages", {"messages": [*HELLO, call, found], "tools": tools} | request)
+
+    references = [{"type": "tool_reference", "tool_name": "weather"}] * 2
+    ask([search], json.dumps(WEATHER, ensure_ascii=False) + "\n\nweather")
+    assert ask([weather, search], references)["usage"]["input_tokens"] == 1
+    [call] = ask([weather, search], references, tool_choice={"type": "tool", "name": "weather"}, seed=1)["content"]
+    assert fits_schema(call["input"])
+
+    ask([weather | {"defer_loading": False}], "Nothing.")
+    servers_search = {"type": "tool_search_tool_regex_20251119", "name": "tool_search_tool_regex"}
+    assert ask([weather, servers_search], "Nothing.")["usage"]["input_tokens"] == 1
 
 
 def test_a_reply_ends_where_the_model_would_make_up_a_result(tmp_path: Path) -> None:

@@ -26,7 +26,7 @@ from samples import (
     agent_chat,
     fits_schema,
 )
-from scripted_model import write_scripted_model
+from scripted_model import CHAT_FORMAT, write_scripted_model
 from server_process import Server
 
 pytestmark = pytest.mark.filterwarnings("ignore:deprecated")  # the client says so of /v1/completions
@@ -62,7 +62,8 @@ def respond(server: Server, stream: bool, **request: Any) -> Response:
     assert [item.id for item in finished] == [item.id for item in response.output]
     for item in finished:
         text = "".join(event.delta for event in events if event.type.endswith(".delta") and event.item_id == item.id)
-        assert text == (item.arguments if item.type == "function_call" else item.content[0].text)
+        fields = item.to_dict()
+        assert text == (item.content[0].text if "content" in fields else fields.get("arguments", fields.get("input")))
     return response
 
 
@@ -107,6 +108,7 @@ def test_chat_stops_at_strings_and_limits(talker: Server, stream: bool) -> None:
     assert (stopped.message.content, stopped.finish_reason) == (GREETING.removesuffix("odbye."), "stop")
     cut = chat(talker, stream, max_completion_tokens=2).choices[0]
     assert (cut.message.content, cut.finish_reason) == ("Hello, \ufffd", "length")
+    assert chat(talker, stream, max_tokens=0).choices[0].message.content == GREETING
 
 
 @both_ways
@@ -220,7 +222,7 @@ def test_response_as_codex_asks_is_the_same_prompt_as_chat(talker: Server) -> No
     request: dict[str, Any] = {
         "instructions": "You are Codex.\n\nBe brief.",
         "input": items,
-        "tools": [{"type": "web_search"}, *RESPONSE_TOOLS, {"type": "custom", "name": "apply_patch"}],
+        "tools": [{"type": "web_search"}, *RESPONSE_TOOLS],
         "reasoning": {"effort": "high"},
     }
     usage = respond(talker, True, **request, store=False, include=["reasoning.encrypted_content"]).usage
@@ -237,6 +239,41 @@ def test_response_calls_keep_their_namespace(caller: Server) -> None:
         respond(caller, False, tools=tools, tool_choice="required")
 
 
+def test_a_free_form_tool_takes_and_gives_plain_text(tmp_path: Path, caller: Server) -> None:
+    code = 'run("ls")\n'
+    pieces = [
+        '\n\n<｜DSML｜tool_calls>\n<｜DSML｜invoke name="local__exec">\n<｜DSML｜parameter name="input" string="true">',
+        code,
+        "</｜DSML｜parameter>\n</｜DSML｜invoke>\n</｜DSML｜tool_calls>",
+    ]
+    file = write_scripted_model(tmp_path / "model.gguf", [], [piece.encode() for piece in pieces])
+    tool = {"type": "custom", "name": "exec"}
+    tools = [{"type": "namespace", "name": "local", "description": "", "tools": [tool]}]
+    with Server("-m", file, "-c", CONTEXT, *CHAT_FORMAT) as server:
+        for stream in (False, True):
+            [call] = (item.to_dict() for item in respond(server, stream, tools=tools).output)
+            assert [call[key] for key in ("type", "namespace", "name", "input")] == [
+                "custom_tool_call",
+                "local",
+                "exec",
+                code,
+            ]
+
+        count = client(server).responses.input_tokens.count
+        schema = {"type": "object", "properties": {"input": {"type": "string"}}, "required": ["input"]}
+        function = {
+            "type": "function",
+            "name": "exec",
+            "description": "The input's regex grammar:\n.+",
+            "parameters": schema,
+        }
+        tool |= {"format": {"type": "grammar", "syntax": "regex", "definition": ".+"}}
+        same_call = call | {"type": "function_call", "arguments": json.dumps({"input": code})}
+        assert count(input=[*HELLO, call], tools=[tool]) == count(input=[*HELLO, same_call], tools=[function])
+    misshapen: Any = respond(caller, False, tools=[{"type": "custom", "name": "weather"}]).output[1]
+    assert json.loads(misshapen.input) == CALLS[0][1]
+
+
 @both_ways
 def test_response_limits_and_masks(talker: Server, babbler: Server, stream: bool) -> None:
     cut = respond(talker, stream, max_output_tokens=1, include=["message.output_text.logprobs"])
@@ -250,6 +287,7 @@ def test_response_limits_and_masks(talker: Server, babbler: Server, stream: bool
 
 def test_response_refusals(talker: Server) -> None:
     assert respond(talker, True, input=TOO_LONG).error.code == "context_length_exceeded"
+    assert "a stream failed" in talker.log()
     with pytest.raises(openai.BadRequestError, match="maximum context length"):
         respond(talker, False, input=TOO_LONG)
     with pytest.raises(openai.BadRequestError, match="previous_response_id"):
