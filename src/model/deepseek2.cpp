@@ -37,9 +37,6 @@ class DeepSeek2 : public Architecture {
         shape_(read_latent_shape(loader.settings)),
         rotary_(loader.settings, shape_.rotary) {
     const Settings& settings = loader.settings;
-    settings.require(settings.real("attention.temperature_scale", 0) == 0, "attention.temperature_scale",
-                     "asks for a query scale that grows with the position, which is not supported");
-
     // DeepSeek puts YaRN's correction on the whole score. A file without the multiplier means the generic kind.
     const double log_factor = settings.has("rope.scaling.type") ? rotary_.scale_frequencies(settings) : 0;
     if (!settings.has("rope.scaling.yarn_log_multiplier")) rotary_.set_magnitude(1 + 0.1 * log_factor);

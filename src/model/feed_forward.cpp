@@ -44,8 +44,11 @@ MixtureOfExperts::MixtureOfExperts(const Weights& weights, int64_t width, const 
   if (shape.needs_bias || weights.has("exp_probs_b", ending))
     bias_ = weights.vector("exp_probs_b", {shape.count}, ending);
   routing_.bias = bias_.data();
-  weights.settings().require(shape.shared > 0 || !weights.has("ffn_up_shexp"), "expert_shared_count",
-                             "leaves out the shared experts that the file holds");
+  const Settings& settings = weights.settings();
+  settings.require(settings.integer("expert_group_count", 0, kMostExpertGroups, 1) <= routing_.groups,
+                   "expert_group_count", "asks for groups of experts, which this architecture does not have");
+  settings.require(shape.shared > 0 || !weights.has("ffn_up_shexp"), "expert_shared_count",
+                   "leaves out the shared experts that the file holds");
   if (shape.shared > 0) shared_.emplace(weights, "_shexp", width, shape.shared * shape.hidden, shape.shared_limit);
 }
 

@@ -47,6 +47,7 @@ const Tensor& Weights::tensor(std::string_view name, std::initializer_list<int64
     fail("tensor {} has the shape {}, where the metadata calls for {}", found.name, found.shape_text(),
          Tensor{.shape = expected}.shape_text());
   }
+  loader_.taken.insert(&found);
   return found;
 }
 

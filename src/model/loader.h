@@ -1,6 +1,7 @@
 #pragma once
 
 #include <initializer_list>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -40,6 +41,7 @@ struct Loader {
   CacheTypes cache_types;
   std::vector<StreamSpec>& streams;
   std::vector<std::shared_ptr<Experts>>& experts;
+  std::set<const Tensor*> taken;  // by any Weights
 
   const Tensor& embedding() const;   // [embedding_length, vocabulary]; it stays in the file
   int blocks_before_drafts() const;  // block_count without nextn_predict_layers

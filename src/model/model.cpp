@@ -10,6 +10,7 @@
 #include "model/architectures.h"
 #include "model/relay.h"
 #include "model/silent_damage.h"
+#include "model/unsupported.h"
 
 namespace lockstep {
 namespace {
@@ -41,6 +42,7 @@ Model::Model(const Gguf& file, Placement& placement, CacheTypes cache_types)
   try {
     Loader loader{file, Settings(file.metadata()), placement, cache_types, streams_, experts_};
     architecture_ = load_architecture(loader);
+    refuse_unsupported_settings(loader.settings);
     refuse_uncounted_blocks(loader);
     for (int layer = 0; layer < layers(); ++layer) {
       if (loader.layer(layer).has_bytes()) refuse_non_finite_ranking_weights(file, layer);
@@ -54,6 +56,7 @@ Model::Model(const Gguf& file, Placement& placement, CacheTypes cache_types)
     head_ = std::make_unique<Head>(
         Head{weights.norm("output_norm", embedding.columns()),
              weights.linear(tied ? "token_embd" : "output", embedding.columns(), vocabulary_size_)});
+    refuse_unused_tensors(loader, layers());
     // The system maps far more than the small tensors that were read.
     for (const Tensor& tensor : placement.is_rehearsal() ? std::span<const Tensor>() : file.tensors())
       release_pages(tensor.bytes);

@@ -164,6 +164,36 @@ TEST(Refusal, OfCountsThatLeaveWeightsOut) {
   }
 }
 
+TEST(Refusal, OfSettingsThatWouldChangeTheLogits) {
+  const auto with_real = [](const char* name) -> Edit {
+    return [=](Variant& model) { model.metadata.set_real(model.key(name), 1.25); };
+  };
+  const auto see_ahead = [](Variant& model) { model.metadata.set_boolean(model.key("attention.causal"), false); };
+  for (const char* golden : {"qwen3moe", "deepseek2-v3", "deepseek4"}) {
+    expect_refusal(golden, with_real("rope.scaling.attn_factor"), "attn_factor asks for a scale on the rotation");
+    expect_refusal(golden, with_real("attention.temperature_scale"), "temperature_scale asks for a query scale");
+    expect_refusal(golden, see_ahead, "attention.causal is false");
+  }
+  for (const char* golden : {"qwen3moe", "deepseek4"}) {
+    expect_refusal(golden, with_key("expert_group_count", 2), "expert_group_count asks for groups of experts");
+  }
+}
+
+TEST(Refusal, OfATensorThatThePassWouldLeaveOut) {
+  const auto with_tensor = [](const char* name) -> Edit {
+    return [=](Variant& model) { model.set_floats(name, TensorType::F32, {1}, std::array{2.0f}); };
+  };
+  for (const auto& [golden, name] : {std::pair{"llama", "blk.2.attn_q.scale"},
+                                     {"qwen2", "output_norm.bias"},
+                                     {"qwen3moe", "blk.0.ffn_up_exps.bias"},
+                                     {"deepseek2-v3", "rope_freqs.weight"}}) {
+    expect_refusal(golden, with_tensor(name), std::string(name) + " has no place in the architecture");
+  }
+  Variant model("deepseek41");
+  for (const char* harmless : {"blk.3.exp_probs_b_vl.bias", "v.patch_embd.weight"}) with_tensor(harmless)(model);
+  EXPECT_NO_THROW(LoadedModel{model.written()});
+}
+
 TEST(NonFiniteWeight, ThatOnlyRanksIsRefusedByName) {
   for (const auto& [golden, name] : {std::pair{"deepseek2-v3", "blk.1.ffn_gate_inp.weight"},
                                      {"deepseek2-v3", "blk.2.exp_probs_b.bias"},
