@@ -55,7 +55,10 @@ void run_on(const NumaNode& node) {
 }
 
 void spread_over_nodes(std::span<std::byte> memory) {
-  if (host_nodes().size() < 2) return;
+  // A policy of the process's own, as numactl --membind or --preferred sets, is the user's choice.
+  int policy = MPOL_DEFAULT;
+  syscall(SYS_get_mempolicy, &policy, nullptr, uint64_t{0}, nullptr, uint64_t{0});
+  if (policy != MPOL_DEFAULT) return;
   uint64_t mask = 0;
   for (const NumaNode& node : host_nodes()) mask |= uint64_t{1} << node.number;
   syscall(SYS_mbind, memory.data(), memory.size(), MPOL_INTERLEAVE, &mask, uint64_t{kMostNodes + 1}, 0);
