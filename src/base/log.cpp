@@ -6,6 +6,8 @@
 
 namespace lockstep {
 
+void write_log(std::string_view text) { std::fwrite(text.data(), 1, text.size(), stderr); }
+
 std::string size_text(double bytes) {
   constexpr std::array kUnits = {"B", "KiB", "MiB", "GiB", "TiB"};
   size_t unit = 0;

@@ -10,6 +10,7 @@
 #include <cerrno>
 #include <cstdint>
 #include <mutex>
+#include <optional>
 #include <utility>
 #include <vector>
 
@@ -36,6 +37,14 @@ struct Mappings {
 Mappings& mappings() {
   static auto* const all = new Mappings;  // never destroyed, since a file may be closed while the process exits
   return *all;
+}
+
+std::optional<MappingOrigin> find_origin(const std::byte* address) {
+  const std::lock_guard lock(mappings().mutex);
+  for (const MappingOrigin& origin : mappings().origins) {
+    if (origin.holds(address)) return origin;
+  }
+  return std::nullopt;
 }
 
 int64_t modification_time(const struct stat& status) {
@@ -80,18 +89,22 @@ void MappedFile::require_unchanged() const {
 }
 
 MappingOrigin origin_of(const std::byte* mapped) {
-  const std::lock_guard lock(mappings().mutex);
-  const auto found =
-      std::ranges::find_if(mappings().origins, [&](const MappingOrigin& origin) { return origin.holds(mapped); });
-  assert(found != mappings().origins.end());
-  return *found;
+  const std::optional<MappingOrigin> origin = find_origin(mapped);
+  assert(origin);
+  return *origin;
+}
+
+std::string unreadable_text(const void* address) {
+  const std::optional<MappingOrigin> origin = find_origin(static_cast<const std::byte*>(address));
+  return (origin ? origin->path.string() : "a file in use") +
+         " has become shorter or cannot be read; check the file and its disk";
 }
 
 void fetch_pages(std::span<const std::byte> range) {
   const int cause = advise(range, MADV_POPULATE_READ);
   // Kernels before 5.14 do not know the advice. There the pages arrive when they are touched.
   if (cause == 0 || cause == EINVAL) return;
-  if (cause == EFAULT) fail("a file in use has become shorter or cannot be read; check the file and its disk");
+  if (cause == EFAULT) throw Error(unreadable_text(range.data()));
   fail_with_errno("cannot read {} bytes of a mapped file", range.size());
 }
 

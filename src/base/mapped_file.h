@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <span>
+#include <string>
 
 namespace lockstep {
 
@@ -38,6 +39,9 @@ class MappedFile {
 };
 
 MappingOrigin origin_of(const std::byte* mapped);
+// Why an address cannot be read, with the name of its file if a MappedFile has it. For a handler of SIGBUS too, since
+// neither the list of mappings nor the heap is locked while a thread reads a mapping.
+std::string unreadable_text(const void* address);
 
 // These take any range of a MappedFile's bytes.
 

@@ -42,7 +42,7 @@ Progress::Progress(std::string label, int64_t total, int64_t done, ProgressUnit 
       next_report_(start_ + kBarInterval) {}
 
 Progress::~Progress() {
-  if (bar_visible_) std::fputc('\n', stderr);
+  if (bar_visible_) write_log("\n");
 }
 
 void Progress::advance(int64_t amount) {
@@ -52,7 +52,7 @@ void Progress::advance(int64_t amount) {
 
 void Progress::hide() {
   if (!bar_visible_) return;
-  std::fputs("\r\x1b[K", stderr);
+  write_log("\r\x1b[K");
   bar_visible_ = false;
   next_report_ = Clock::now();
 }
@@ -64,7 +64,8 @@ void Progress::show() {
   if (on_terminal_) {
     // The label has a line of its own, since a bar that wraps cannot be redrawn.
     if (!shown_) log_line("{}", label_);
-    fmt::print(stderr, "\r[{:<{}}] {}\x1b[K", std::string(share_of(done_, total_, kBarWidth), '#'), kBarWidth, text);
+    write_log(
+        fmt::format("\r[{:<{}}] {}\x1b[K", std::string(share_of(done_, total_, kBarWidth), '#'), kBarWidth, text));
   } else {
     log_line("{}: {}", label_, text);
   }

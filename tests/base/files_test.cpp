@@ -126,7 +126,7 @@ TEST(MappedFile, ReportsAFileThatShrank) {
   write_file(folder / "a", std::string(200'000, 'x'));
   const MappedFile file(folder / "a");
   fs::resize_file(folder / "a", 10);
-  EXPECT_ERROR(fetch_pages(file.bytes().subspan(100'001)), "has become shorter");
+  EXPECT_ERROR(fetch_pages(file.bytes().subspan(100'001)), (folder / "a").string() + " has become shorter");
 }
 
 TEST(MappedFile, RefusesAPipeWithoutWaiting) {
