@@ -2,8 +2,8 @@
 
 #include "cluster/division.h"
 #include "cluster/remote_rank.h"
-#include "cluster/stage_placement.h"
 #include "model/relay.h"
+#include "planner/stage_placement.h"
 
 namespace lockstep {
 

@@ -1,8 +1,9 @@
 #include "cluster/worker.h"
 
 #include "base/error.h"
+#include "base/failure_text.h"
 #include "cluster/lent_pass.h"
-#include "cluster/stage_placement.h"
+#include "planner/stage_placement.h"
 #include "state/fingerprint.h"
 
 namespace lockstep {
@@ -64,9 +65,9 @@ class Worker {
     MessageWriter reply;
     try {
       (this->*write)(order, reply.text(""));
-    } catch (const Error& error) {
+    } catch (const std::exception& error) {
       reply = {};
-      reply.text(error.what());
+      reply.text(failure_text(error));
     }
     mailbox_.send(0, Channel::Replies, reply);
   }
@@ -131,8 +132,8 @@ class Worker {
 void work_for_leader(Mailbox& mailbox, const PlanOptions& options, const ModelFinder& find_model) {
   try {
     Worker(mailbox, options, find_model).run();
-  } catch (const Error& error) {
-    fail("rank {}: {}", mailbox.rank(), error.what());
+  } catch (const std::exception& error) {
+    fail("rank {}: {}", mailbox.rank(), failure_text(error));
   }
 }
 

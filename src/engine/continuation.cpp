@@ -53,10 +53,7 @@ void Continuation::generate(Sequence& sequence, int64_t wanted, const Draw& draw
       goes_on = is_finite && draw(logits);
     };
     const Stopwatch clock;
-    while (job.remaining() > 0) {
-      const Share share{&job, std::min(job.remaining(), engine_.options().chunk_tokens)};
-      engine_.step({&share, 1}, sink);
-    }
+    while (job.remaining() > 0) engine_.run_pass({&job, 1}, sink);
     policy.record(1, std::ssize(draft), clock.seconds());
     settle(sequence);
     if (!is_finite) engine_.explain_non_finite(text_);

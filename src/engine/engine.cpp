@@ -43,6 +43,10 @@ void Engine::step(std::span<const Share> shares, const LogitsSink& sink, const L
 
 int Engine::processes() const { return model_.relay() != nullptr ? model_.relay()->processes() : 1; }
 
+int64_t Engine::group_size(int64_t sequences) const {
+  return std::min(ceil_div(sequences, processes()), options_.chunk_tokens);
+}
+
 void Engine::launch(std::span<const Share> shares, const LogitsSink& sink) const {
   run_shares(shares, sink, {}, false);
 }
@@ -88,8 +92,7 @@ void Engine::run_shares(std::span<const Share> shares, const LogitsSink& sink, c
   }
 }
 
-// Fills one chunk from the jobs, in their order, and evaluates it. Returns false if all were done.
-bool Engine::run_pass(std::span<Job> jobs, const LogitsSink& sink, const LayerObserver& observer) const {
+int64_t Engine::run_pass(std::span<Job> jobs, const LogitsSink& sink, const LayerObserver& observer) const {
   std::vector<Share> shares;
   int64_t room = options_.chunk_tokens;
   for (Job& job : jobs) {
@@ -97,7 +100,7 @@ bool Engine::run_pass(std::span<Job> jobs, const LogitsSink& sink, const LayerOb
     if (tokens > 0) shares.push_back({&job, tokens});
     room -= tokens;
   }
-  if (shares.empty()) return false;
+  if (shares.empty()) return 0;
 
   const auto request_of = [&](int share) { return static_cast<int>(shares[share].job - jobs.data()); };
   const auto to_sink = [&](int share, int64_t position, std::span<const float> logits) {
@@ -107,7 +110,7 @@ bool Engine::run_pass(std::span<Job> jobs, const LogitsSink& sink, const LayerOb
     observer(request_of(share), position, layer, residual);
   };
   step(shares, sink ? LogitsSink(to_sink) : nullptr, observer ? LayerObserver(to_observer) : nullptr);
-  return true;
+  return options_.chunk_tokens - room;
 }
 
 void Engine::evaluate(std::span<const Request> requests, const LogitsSink& sink, const LayerObserver& observer,
@@ -132,7 +135,7 @@ void Engine::evaluate(std::span<const Request> requests, const LogitsSink& sink,
     sink(request, position, logits);
   };
   try {
-    while (!(should_stop && should_stop()) && run_pass(jobs, sink ? LogitsSink(checked_sink) : nullptr, observer)) {
+    while (!(should_stop && should_stop()) && run_pass(jobs, sink ? LogitsSink(checked_sink) : nullptr, observer) > 0) {
     }
   } catch (const NonFinite& fault) {
     undo();
@@ -161,7 +164,7 @@ void Engine::explain_non_finite(std::span<const Token> tokens, const StopCheck& 
   Job job(request, model_.layers());
   do {
     if (should_stop && should_stop()) fail("the logits at position {} are not finite", last);
-  } while (run_pass({&job, 1}, check_logits, check_layer));
+  } while (run_pass({&job, 1}, check_logits, check_layer) > 0);
   fail("the logits at position {} are not finite, but are so in a fresh run: the stored state or the memory is damaged",
        last);
 }

@@ -87,8 +87,14 @@ class Engine {
   // One pass. The sink's and the observer's `request` is an index into `shares`, and logits come unchecked. If it
   // throws, each sequence has the tokens that it had before the pass, and needs a new job.
   void step(std::span<const Share> shares, const LogitsSink& sink, const LayerObserver& observer = {}) const;
+  // step() for as many of the jobs' tokens as fill a chunk, in their order. Returns how many: 0 once all are done.
+  // `request` is an index into `jobs`.
+  int64_t run_pass(std::span<Job> jobs, const LogitsSink& sink, const LayerObserver& observer = {}) const;
+
   // Where the layers are divided among several processes, a pass keeps only one of them busy at a time.
   int processes() const;
+  // So sequences that generate go in one group for each process, one group behind the other. This many make one.
+  int64_t group_size(int64_t sequences) const;
   // step() that does not wait for them. A copy of `sink` gets the logits, in any later call that evaluates.
   void launch(std::span<const Share> shares, const LogitsSink& sink) const;
   // Waits for the logits of the oldest launch that still owes any. Returns false if none does.
@@ -99,7 +105,6 @@ class Engine {
  private:
   void run_shares(std::span<const Share> shares, const LogitsSink& sink, const LayerObserver& observer,
                   bool waits) const;
-  bool run_pass(std::span<Job> jobs, const LogitsSink& sink, const LayerObserver& observer) const;
 
   const Model& model_;
   EngineOptions options_;

@@ -5,6 +5,7 @@
 #include "backend/cpu/cpu_device.h"
 #include "base/error.h"
 #include "base/log.h"
+#include "base/split.h"
 #include "engine/draft_policy.h"
 
 namespace lockstep {
@@ -96,10 +97,7 @@ TensorType cache_type_named(const std::string& name) {
 }
 
 std::vector<std::string> accelerators_named(std::string_view list) {
-  if (list == "none") return {};
-  std::vector<std::string> names(1);
-  for (const char c : list) c == ',' ? void(names.emplace_back()) : names.back().push_back(c);
-  return names;
+  return list == "none" ? std::vector<std::string>() : split_at(list, ",");
 }
 
 PlannedEngine::PlannedEngine(const std::filesystem::path& path, const PlanOptions& options, const NoteSink& note)

@@ -7,10 +7,10 @@
 #include "model/pass.h"
 #include "placement/expert_bus.h"
 #include "placement/expert_reader.h"
-#include "placement/split_placement.h"
 #include "placement/step_shape.h"
 #include "planner/counting_device.h"
 #include "planner/host_overhead.h"
+#include "planner/stage_placement.h"
 
 namespace lockstep {
 namespace {
@@ -61,11 +61,8 @@ class RehearsalPlacement : public SplitPlacement {
 
   bool is_rehearsal() const override { return true; }
   CountingDevice& counter(int number) const { return static_cast<CountingDevice&>(numbered(number)); }
-  Device& device(int layer) override { return is_here(layer) ? SplitPlacement::device(layer) : elsewhere_; }
-  Device& state_device(int layer) override { return is_here(layer) ? SplitPlacement::state_device(layer) : elsewhere_; }
 
   std::unique_ptr<Experts> load_experts(int layer, const ExpertSources& sources) override {
-    if (!is_here(layer)) return elsewhere_.load_experts(sources);
     if (layer >= std::ssize(experts)) experts.resize(layer + 1);
     experts[layer] = {sources.gate.groups, ExpertLayout(sources).bytes, are_quantised(sources)};
     return SplitPlacement::load_experts(layer, sources);
@@ -77,8 +74,6 @@ class RehearsalPlacement : public SplitPlacement {
   int64_t staging_bytes = 0;
 
  private:
-  bool is_here(int layer) const { return layout().stage.holds(layer); }
-
   std::unique_ptr<Experts> load_on_cpu(int layer, const ExpertSources& sources) override {
     if (const std::optional<Layout::Streaming>& streaming = layout().streaming) {
       int64_t& bytes = cache_bytes[Layout::kCpu];
@@ -99,8 +94,6 @@ class RehearsalPlacement : public SplitPlacement {
     load_on_cpu(layer, sources);
     return std::make_unique<CountedDivision>(device, counter(Layout::kCpu), sources, pinned_bytes[place.device]);
   }
-
-  AbsentDevice elsewhere_;
 };
 
 // The last chunk of the longest sequence, with all its logits.
@@ -191,8 +184,10 @@ ModelOutline outline_model(const Gguf& file, CacheTypes cache_types) {
 
 std::vector<DeviceUse> rehearse(const Gguf& file, const Machine& machine, const Layout& layout,
                                 const Workload& workload) {
-  RehearsalPlacement placement(machine.devices, layout);
-  const Model model(file, placement, workload.cache_types);
+  auto own = std::make_unique<RehearsalPlacement>(machine.devices, layout);
+  const RehearsalPlacement& placement = *own;
+  StagePlacement<> stage(std::move(own));
+  const Model model(file, stage, workload.cache_types);
   std::vector<DeviceUse> uses(machine.devices.size());
   for (int number = 0; number < std::ssize(uses); ++number) {
     uses[number].weights = placement.counter(number).allocated();

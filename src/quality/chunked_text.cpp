@@ -23,18 +23,8 @@ class Round {
 
   // Returns the tokens that it took, or 0 at the end.
   int64_t pass() {
-    std::vector<Share> shares;
-    int64_t taken = 0;
-    for (Job& job : jobs_) {
-      const int64_t tokens = std::min(engine_.options().chunk_tokens - taken, job.remaining());
-      if (tokens > 0) shares.push_back({&job, tokens});
-      taken += tokens;
-    }
-    if (taken == 0) return 0;
-    const Engine::LogitsSink sink = [&](int share, int64_t position, std::span<const float> logits) {
-      deliver(shares[share].job - jobs_.data(), position, logits);
-    };
-    engine_.step(shares, run_.on_logits ? sink : nullptr);
+    const int64_t taken =
+        engine_.run_pass(jobs_, run_.on_logits ? std::bind_front(&Round::deliver, this) : Engine::LogitsSink());
     if (fault_) explain_fault();
     return taken;
   }

@@ -5,7 +5,7 @@
 
 namespace lockstep {
 
-// One rank's devices under the layers of its stage, and under the others one that loads nothing.
+// One process's devices under the layers of its stage, and under the others one that loads nothing.
 template <class Base = Placement>
 class StagePlacement : public Base {
  public:
@@ -14,6 +14,7 @@ class StagePlacement : public Base {
   const SplitPlacement& own() const { return *own_; }
   const Stage& stage() const { return own_->layout().stage; }
 
+  bool is_rehearsal() const override { return own_->is_rehearsal(); }
   bool holds(int layer) const override { return stage().holds(layer); }
   Device& device(int layer) override { return holds(layer) ? own_->device(layer) : absent_; }
   Device& state_device(int layer) override { return holds(layer) ? own_->state_device(layer) : absent_; }
