@@ -129,7 +129,12 @@ bool Pipeline::land() {
   if (owing == flights_.end()) return false;
   const SharedSink sink = (*owing)->sink;
   const auto is_awaited = [&](const auto& flight) { return flight->sink == sink && flight->owes_logits(); };
-  while (std::ranges::any_of(flights_, is_awaited)) land_oldest();
+  try {
+    while (std::ranges::any_of(flights_, is_awaited)) land_oldest();
+  } catch (...) {
+    *sink = nullptr;  // also if it was an earlier piece that threw
+    throw;
+  }
   return true;
 }
 

@@ -17,11 +17,13 @@ void on_behalf_of(Task& task, const Work& work) {
   }
 }
 
-void on_behalf_of_all(const auto& turns, const auto& work) {
+// The same for all of a flight. The engine delivers no more of a pass that has thrown.
+void on_behalf_of_all(auto& flight, const auto& work) {
   try {
     work();
   } catch (const std::exception& error) {
-    for (const auto& turn : turns) turn.task->outcome = Failure{Failure::Kind::Internal, error.what()};
+    flight.owed_rows = 0;
+    for (const auto& turn : flight.turns) turn.task->outcome = Failure{Failure::Kind::Internal, failure_text(error)};
   }
 }
 
@@ -139,39 +141,46 @@ void Batch::step() {
 }
 
 bool Batch::is_in_flight(const Task& task) const {
-  return std::ranges::any_of(flights_,
-                             [&](const auto& turns) { return std::ranges::count(turns, &task, &Turn::task); });
+  return std::ranges::any_of(
+      flights_, [&](const Flight& flight) { return std::ranges::count(flight.turns, &task, &Turn::task); });
 }
 
-// Replies go through several processes in as many groups, one behind the other, so that each has a group to work on.
-// That leaves no idle time for a draft to use.
+// With a group of replies at work in each process, there is no idle time for a draft to use.
 void Batch::stagger(std::vector<Turn> turns) {
   const Stopwatch clock;
   int64_t generating = std::ssize(turns);
-  for (const std::vector<Turn>& flight : flights_) generating += std::ssize(flight);
-  turns.resize(std::min(std::ssize(turns), ceil_div(generating, engine_.processes())));
+  for (const Flight& flight : flights_) generating += std::ssize(flight.turns);
+  turns.resize(std::min(std::ssize(turns), engine_.group_size(generating)));
   if (!turns.empty()) {
     leave_room();
     draft_policy_.forget_plain_passes();
     std::vector<Share> shares;
     shares.reserve(turns.size());
     for (const Turn& turn : turns) shares.push_back({&turn.task->job(), turn.tokens});
-    on_behalf_of_all(turns, [&] {
-      engine_.launch(shares, [turns](int share, int64_t position, std::span<const float> logits) {
-        on_behalf_of(*turns[share].task, [&] { turns[share].task->take_logits(position, logits); });
+    Flight& flight = flights_.emplace_back(Flight{turns, std::ssize(turns)});
+    on_behalf_of_all(flight, [&] {
+      engine_.launch(shares, [&flight](int share, int64_t position, std::span<const float> logits) {
+        --flight.owed_rows;
+        Task& task = *flight.turns[share].task;
+        on_behalf_of(task, [&] { task.take_logits(position, logits); });
       });
     });
-    flights_.push_back(turns);
     ++totals_.steps;
   }
   if (turns.empty() || std::ssize(flights_) == engine_.processes()) land_oldest();
   totals_.generation_seconds += clock.seconds();
 }
 
+// Any call that evaluates may have landed it already, or lost it to an error.
 void Batch::land_oldest() {
-  const std::vector<Turn> turns = std::move(flights_.front());
+  Flight& flight = flights_.front();
+  on_behalf_of_all(flight, [&] {
+    while (flight.owed_rows > 0) {
+      if (!engine_.land()) fail("the reply's next token was lost to an error in another request; try again");
+    }
+  });
+  const std::vector<Turn> turns = std::move(flight.turns);
   flights_.pop_front();
-  on_behalf_of_all(turns, [&] { engine_.land(); });
   conclude(turns);
 }
 

@@ -42,6 +42,12 @@ class Batch {
     Usage before;
   };
 
+  // A pass that is still with the engine's other processes.
+  struct Flight {
+    std::vector<Turn> turns;
+    int64_t owed_rows;  // of logits
+  };
+
   struct Slot {
     std::vector<Token> tokens;
     bool is_foreign = false;  // only then may a request that names the slot use state of another arithmetic
@@ -70,7 +76,7 @@ class Batch {
   Pacer pacer_;
   DraftPolicy draft_policy_;
   Tasks tasks_;
-  std::deque<std::vector<Turn>> flights_;  // passes that are still with the engine's other processes
+  std::deque<Flight> flights_;
   std::vector<Slot> slots_;
   SchedulerMetrics totals_;
 };
