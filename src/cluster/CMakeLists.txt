@@ -1,5 +1,15 @@
 lockstep_component(cluster lockstep_planner ${CMAKE_DL_LIBS})
-target_compile_definitions(lockstep_cluster PRIVATE LOCKSTEP_VERSION="${PROJECT_VERSION}")
+
+# Two checkouts of one version may differ in their messages or their arithmetic, so ranks compare their sources.
+set(sources ${PROJECT_SOURCE_DIR}/src)
+set(version_text ${PROJECT_BINARY_DIR}/version_text.cpp)
+file(GLOB_RECURSE files CONFIGURE_DEPENDS ${sources}/*.cpp ${sources}/*.h ${sources}/*.cu ${sources}/*.cuh)
+add_custom_command(OUTPUT ${version_text} DEPENDS ${files} version_text.cmake VERBATIM
+  COMMAND ${CMAKE_COMMAND} "-DFILES=${files}" -DVERSION=${PROJECT_VERSION} -DOUTPUT=${version_text}
+    -P ${CMAKE_CURRENT_SOURCE_DIR}/version_text.cmake)
+target_sources(lockstep_cluster PRIVATE ${version_text})
+# Unoptimised, the text stays in one piece in the program, where `strings` finds it.
+set_source_files_properties(${version_text} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON COMPILE_OPTIONS -O0)
 
 # Only this module links MPI, and it is loaded only under mpirun. So the program starts where there is no MPI.
 set(MPI_CXX_SKIP_MPICXX ON)

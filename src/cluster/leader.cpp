@@ -19,7 +19,7 @@ std::vector<Leader::Member> Leader::meet(const Gguf& file, const MachineChoice& 
   for (RemoteRank& rank : ranks_) {
     MessageReader reply = rank.reply();
     if (const std::string version = reply.text(); version != version_text()) {
-      fail("rank {} runs Lockstep {}, and rank 0 runs {}; give all ranks the same build", rank.rank(), version,
+      fail("rank {} runs Lockstep {}, and rank 0 runs {}; build all ranks from the same sources", rank.rank(), version,
            version_text());
     }
     Fingerprint theirs{};

@@ -9,7 +9,7 @@ class Leader : public OtherProcesses {
  public:
   explicit Leader(Mailbox& mailbox);
 
-  // An Error unless all ranks have this version and this model. It notes a line for each.
+  // An Error unless all ranks have these sources and this model. It notes a line for each.
   Plan plan(const Gguf& file, const PlanOptions& options, const NoteSink& note) override;
   void refit_experts(const Workload& workload) override;
   std::unique_ptr<Placement> join(std::unique_ptr<LivePlacement> own, const Plan& plan) override;

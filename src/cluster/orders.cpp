@@ -4,15 +4,9 @@
 
 #include <cstring>
 
-#include "backend/arithmetic.h"
 #include "base/log.h"
 
 namespace lockstep {
-
-std::string version_text() {
-  constexpr int kOrdersVersion = 1;
-  return fmt::format("{} (arithmetic {}, orders {})", LOCKSTEP_VERSION, kArithmeticVersion, kOrdersVersion);
-}
 
 std::string machine_name() {
   utsname names{};

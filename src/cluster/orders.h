@@ -34,7 +34,7 @@ enum class Order {
   EndPass,
 };
 
-// Equal on ranks that can work together.
+// Equal on ranks that can work together: the version and a digest of the sources. version_text.cmake writes it.
 std::string version_text();
 std::string machine_name();
 

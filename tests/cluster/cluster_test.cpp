@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "cluster/thread_job.h"
+#include "support/errors.h"
 #include "support/golden_cases.h"
 #include "support/state_walk.h"
 
@@ -62,6 +63,8 @@ TEST(Ranks, PlanOnlyTheirOwnLayers) {
 TEST(Ranks, NameTheOneThatIsShortOfMemory) {
   ThreadJob job(Golden("llama").model, {rank_with(kGiB), rank_with(1 << 20)});
   EXPECT_THAT(job.plan().refusal, testing::StartsWith("rank 1: the model does not fit"));
+  job.workers_lack_memory = true;
+  EXPECT_ERROR(job.plan(), "rank 1: out of memory");
 }
 
 TEST(Ranks, SendTheSameFewBytesForATokenAtAnyDepth) {

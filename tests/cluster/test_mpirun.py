@@ -8,6 +8,7 @@ import signal
 import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +26,8 @@ TCP = ["--mca", "btl", "tcp,self", "--mca", "btl_tcp_if_include", "lo"]
 
 def mpirun(ranks: int, transport: list[str] = SHARED_MEMORY) -> list[str]:
     anywhere = ["--allow-run-as-root", "--oversubscribe", "--bind-to", "none"]
-    return ["mpirun", *anywhere, "--mca", "pml", "ob1", *transport, "-n", str(ranks)]
+    promptly = ["--mca", "odls_base_sigkill_timeout", "0"]  # or a job that fails lingers for a second
+    return ["mpirun", *anywhere, *promptly, "--mca", "pml", "ob1", *transport, "-n", str(ranks)]
 
 
 def run(*command: object, status: int = 0) -> subprocess.CompletedProcess[str]:
@@ -77,17 +79,21 @@ def test_ranks_give_one_process_s_bytes_and_pass_verify(name: str, tmp_path: Pat
 
     alone = results(tmp_path)
 
-    def check(ranks: int, transport: list[str]) -> None:
-        folder = tmp_path / str(ranks)
-        folder.mkdir()
-        apart = ["--mca", "orte_tmpdir_base", str(folder)]  # or two jobs race to make and remove one folder
-        assert results(folder, *mpirun(ranks, transport), *apart) == alone
-        done = run(*mpirun(ranks), *apart, PROGRAM, "verify", *model)
+    def launcher(ranks: int, transport: list[str], folder: Path) -> list[str]:
+        folder.mkdir()  # of its own, or two jobs race to make and remove one
+        return [*mpirun(ranks, transport), "--mca", "orte_tmpdir_base", str(folder)]
+
+    def compare(ranks: int, transport: list[str]) -> None:
+        folder = tmp_path / f"compare{ranks}"
+        assert results(folder, *launcher(ranks, transport, folder)) == alone
+
+    def verify(ranks: int) -> None:
+        done = run(*launcher(ranks, SHARED_MEMORY, tmp_path / f"verify{ranks}"), PROGRAM, "verify", *model)
         assert re.search(r"^\d\d passed, 0 failed$", done.stdout, re.MULTILINE)
         assert re.findall(r"^rank (\d): layers \d+-\d+, ", done.stderr, re.MULTILINE) == list(map(str, range(ranks)))
 
-    with ThreadPoolExecutor(2) as pool:  # a job of a tiny model mostly waits
-        list(pool.map(check, [2, 3], [TCP, SHARED_MEMORY]))
+    with ThreadPoolExecutor(4) as pool:  # a job of a tiny model mostly waits
+        list(chain(pool.map(verify, [2, 3]), pool.map(compare, [2, 3], [TCP, SHARED_MEMORY])))
 
 
 def test_rejected_drafts_leave_no_trace(tmp_path: Path) -> None:
@@ -108,13 +114,13 @@ def test_a_job_of_one_rank_has_all_cores() -> None:
     assert host_bytes("mpirun", "--allow-run-as-root", "-n", "1") == host_bytes()
 
 
-def test_a_rank_of_another_version_is_refused(tmp_path: Path) -> None:
+def test_a_rank_of_other_sources_is_refused(tmp_path: Path) -> None:
     other = Path(shutil.copy(PROGRAM, tmp_path))
-    other.write_bytes(other.read_bytes().replace(b", orders {})", b", others {})"))
+    other.write_bytes(re.sub(rb"\(sources [0-9a-f]{12}\)", b"(sources 000000000000)", other.read_bytes()))
     shutil.copy(Path(PROGRAM).with_name("lockstep-mpi.so"), tmp_path)
     plan = ["plan", "-m", golden("llama")]
     done = run(*mpirun(1), PROGRAM, *plan, ":", "-n", 1, other, *plan, status=1)
-    assert re.search(r"lockstep: rank 1 runs Lockstep .*others.*, and rank 0 runs .*orders", done.stderr)
+    assert re.search(r"lockstep: rank 1 runs Lockstep .* 0{12}\), and rank 0 runs .*sources [0-9a-f]{12}", done.stderr)
 
 
 def test_a_rank_with_another_model_or_none_is_refused(tmp_path: Path) -> None:

@@ -17,7 +17,10 @@ class ThreadJob {
     for (int rank = 1; rank < std::ssize(options); ++rank) {
       workers_.emplace_back([this, model, rank, own = options[rank]] {
         Mailbox mailbox(transport(rank));
-        work_for_leader(mailbox, own, [&] { return model; });
+        work_for_leader(mailbox, own, [&] {
+          if (workers_lack_memory) throw std::bad_alloc();
+          return model;
+        });
       });
     }
     options_.others = &leader_;
@@ -34,6 +37,7 @@ class ThreadJob {
 
   Gguf file;
   std::vector<std::string> notes;
+  std::atomic<bool> workers_lack_memory = false;
   std::atomic<int64_t> messages_sent = 0;
   std::atomic<int64_t> bytes_sent = 0;
 
