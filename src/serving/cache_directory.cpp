@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <tuple>
 
 #include "base/error.h"
 #include "base/file_io.h"
@@ -21,25 +22,28 @@ constexpr auto kPauseAfterFailure = std::chrono::minutes(1);
 constexpr const char* kLedgerName = "ledger";
 constexpr const char* kUnfinishedName = "unfinished";
 
-// A folder that cannot be made is left for the first write to report.
-void make_private_folder(const fs::path& path) {
-  std::error_code ignored;
-  fs::create_directories((path / "").parent_path().parent_path(), ignored);
-  mkdir(path.c_str(), 0700);
+// Returns why it cannot be made, which is for the first write to report.
+std::error_code make_private_folder(const fs::path& path) {
+  std::error_code cause;
+  if (const fs::path above = (path / "").parent_path().parent_path(); !above.empty())
+    fs::create_directories(above, cause);
+  if (mkdir(path.c_str(), 0700) != 0 && !cause) cause.assign(errno, std::generic_category());
   struct stat status{};
-  if (stat(path.c_str(), &status) != 0) return;
+  if (stat(path.c_str(), &status) != 0) return cause;
   if (!S_ISDIR(status.st_mode)) fail("the cache directory {} is not a directory", path.string());
   if (status.st_uid != geteuid()) {
     fail("the cache directory {} belongs to another user; choose one of your own", path.string());
   }
   if ((status.st_mode & (S_IWGRP | S_IWOTH)) != 0) {
-    fail("other users can write to the cache directory {}; run chmod 700 on it, or choose another", path.string());
+    fail("other users can write to the cache directory {}; choose a private one, such as a new folder in it",
+         path.string());
   }
+  return {};
 }
 
-void make_private_folders(const fs::path& root, const fs::path& path) {
-  make_private_folder(root);
-  make_private_folder(path);
+std::error_code make_private_folders(const fs::path& root, const fs::path& path) {
+  const std::error_code cause = make_private_folder(root);
+  return cause ? cause : make_private_folder(path);
 }
 
 }  // namespace
@@ -47,7 +51,7 @@ void make_private_folders(const fs::path& root, const fs::path& path) {
 // The files get a folder of their own, so that nothing else in `path` is ever deleted.
 CacheDirectory::CacheDirectory(const fs::path& path, int64_t most_bytes, int64_t queue_bytes)
     : root_(path), path_(path / "lockstep-rows"), most_bytes_(most_bytes), queue_bytes_(queue_bytes) {
-  make_private_folders(root_, path_);
+  std::ignore = make_private_folders(root_, path_);
   writer_ = std::thread([this] { work(); });
 }
 
@@ -134,7 +138,9 @@ void CacheDirectory::attempt(const std::function<void()>& change) {
 }
 
 Descriptor CacheDirectory::lock_ledger() const {
-  make_private_folders(root_, path_);  // deleting them is how a user empties the cache
+  // Deleting the folders is how a user empties the cache.
+  if (const std::error_code cause = make_private_folders(root_, path_))
+    fail("cannot create {}: {}", path_.string(), cause.message());
   const fs::path path = path_ / kLedgerName;
   Descriptor ledger(open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0600));
   if (!ledger.is_open() || TEMP_FAILURE_RETRY(flock(ledger.number(), LOCK_EX)) != 0) {

@@ -223,7 +223,8 @@ TEST_F(OnDisk, AFolderThatCannotBeMadeCostsOneWarning) {
   cache.directory = folder / "file/cache";
   testing::internal::CaptureStderr();
   EXPECT_EQ(cached_after_restart(), 0);
-  EXPECT_THAT(testing::internal::GetCapturedStderr(), testing::MatchesRegex("warning: [^\n]* in memory only[^\n]*\n"));
+  EXPECT_THAT(testing::internal::GetCapturedStderr(),
+              testing::MatchesRegex("warning: [^\n]* in memory only: cannot create [^\n]*: Not a directory\n"));
 }
 
 // A limit on a file's size stops a write half way: with an error, as a full disk does, or with a kill.
