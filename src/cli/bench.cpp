@@ -5,12 +5,12 @@
 #include <nlohmann/json.hpp>
 #include <numeric>
 #include <random>
-#include <ranges>
 #include <utility>
 
 #include "backend/cpu/limits.h"
 #include "base/finite.h"
 #include "base/log.h"
+#include "base/split.h"
 #include "base/stopwatch.h"
 #include "cli/commands.h"
 #include "cli/loaded_engine.h"
@@ -35,9 +35,8 @@ struct BenchOptions {
       flags.add({std::move(names), "N,...", std::move(help),
                  [&variable, least, most, given = false](const std::string& text) mutable {
                    if (!std::exchange(given, true)) variable.clear();  // as in llama-bench, repeated flags add up
-                   for (const auto item : std::views::split(text, ',')) {
-                     variable.push_back(parse_integer(std::string_view(item.begin(), item.end()), least, most));
-                   }
+                   for (const std::string& item : split_at(text, ","))
+                     variable.push_back(parse_integer(item, least, most));
                  }});
     };
     constexpr int64_t kMostTokens = 1 << 24;
@@ -130,9 +129,9 @@ class Bench {
     return watch.seconds();
   }
 
-  // As in a server, the sequences go in one group for each process, and a group goes on when its own logits are back.
+  // As in a server, a group of sequences goes on when its own logits are back.
   void generate(std::vector<Sequence>& sequences, int64_t steps) {
-    const int64_t size = std::min(ceil_div(std::ssize(sequences), engine_.processes()), engine_.options().chunk_tokens);
+    const int64_t size = engine_.group_size(std::ssize(sequences));
     for (int64_t step = 0; step < steps; ++step) {
       for (std::span rest(sequences); !rest.empty();) {
         if (step > 0) engine_.land();

@@ -2,6 +2,7 @@
 #include <unistd.h>
 
 #include "base/ascii.h"
+#include "base/file_io.h"
 #include "base/log.h"
 #include "chat/chat_format.h"
 #include "cli/cache_flags.h"
@@ -221,6 +222,7 @@ int chat(const ChatOptions& options) {
   options.sampling.check();
   Conversation conversation = options.first_conversation();
 
+  if (!options.resume.empty()) AtomicFile(options.resume).require_room(0);  // fails now if it cannot be written
   ModelOptions model = options.model;
   model.snapshots = kMostSnapshots;
   const LoadedEngine loaded(model);

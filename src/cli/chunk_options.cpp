@@ -1,14 +1,13 @@
 #include "cli/chunk_options.h"
 
 #include "base/log.h"
-#include "cli/foreign_flags.h"
 #include "cli/output.h"
 
 namespace lockstep {
 
 void ChunkOptions::declare(Flags& flags) {
   model.context_tokens = Chunking().length;
-  model.declare(flags);
+  model.declare(flags, "The tokens in a chunk");
   input.declare(flags);
   flags.add({"--chunks", "N", "The most chunks of -c tokens (default: -1, for all)", [this](const std::string& value) {
                chunking.most = parse_integer(value, -1, INT32_MAX);
@@ -16,7 +15,6 @@ void ChunkOptions::declare(Flags& flags) {
              }});
   flags.add(
       {"-s,--seed", "N", "", [](const std::string&) {}});  // published command lines have one, and nothing is drawn
-  declare_foreign_flags(flags);
 }
 
 ChunkedText ChunkOptions::cut(const std::string& text, const Gguf& file, bool parses_control) const {

@@ -13,19 +13,22 @@ bool is_long_with_one_dash(const std::string& name) { return name.size() > 2 && 
 
 void use_long_names(const Command& command, std::span<std::string> arguments) {
   for (size_t i = 0; i < arguments.size() && arguments[i] != "--"; ++i) {
-    const Flag* flag = find_flag(command, arguments[i]);
+    std::string& word = arguments[i];
+    if (word.starts_with("--"))
+      std::replace(word.begin(), std::ranges::find(word, '='), '_', '-');  // as llama.cpp does
+    const Flag* flag = find_flag(command, word);
     if (flag == nullptr) {
       // Or a mistyped "-ngl" would be reported as a bad value for "-n".
-      const bool is_word = is_long_with_one_dash(arguments[i]) && std::isalpha(static_cast<uint8_t>(arguments[i][2]));
-      if (is_word) throw UsageError(command.name + " has no flag " + arguments[i]);
+      const bool is_word = is_long_with_one_dash(word) && std::isalpha(static_cast<uint8_t>(word[2]));
+      if (is_word) throw UsageError(command.name + " has no flag " + word);
       continue;
     }
-    arguments[i] = names_of(*flag).back();
+    word = names_of(*flag).back();
     const bool value_follows = i + 1 < arguments.size() && !arguments[i + 1].starts_with('-');
     if (flag->value_name.starts_with('[') && !value_follows) {
-      arguments[i] += "=on";
-    } else if (!flag->value_name.empty()) {
-      ++i;
+      word += "=on";
+    } else if (!flag->value_name.empty() && ++i == arguments.size()) {
+      throw UsageError(word + " needs a value: " + flag->value_name);
     }
   }
 }
@@ -70,6 +73,10 @@ const Command* parse_command_line(std::span<const Command> commands, std::vector
     write_output(complete_words(commands, std::span(arguments).subspan(1)));
     return nullptr;
   }
+  if (!arguments.empty() && arguments[0] == "help") {
+    arguments.erase(arguments.begin());
+    arguments.emplace_back("--help");
+  }
   CLI::App app("Runs DeepSeek models, with the same bits whatever the chunking, threads, caching or placement.",
                "lockstep");
   app.set_version_flag("--version", "lockstep " LOCKSTEP_VERSION);
@@ -77,9 +84,10 @@ const Command* parse_command_line(std::span<const Command> commands, std::vector
   const Command* chosen = nullptr;
   for (const Command& command : commands) {
     CLI::App& subcommand = *app.add_subcommand(command.name, command.summary);
+    if (arguments.empty() || arguments[0] != command.name) continue;
+    chosen = &command;
     subcommand.formatter(std::make_shared<HelpFormatter>(command));
     for (const Flag& flag : command.flags.all()) declare_flag(subcommand, flag);
-    if (!arguments.empty() && arguments[0] == command.name) chosen = &command;
   }
   if (chosen != nullptr) {
     use_long_names(*chosen, arguments);
@@ -98,9 +106,12 @@ const Command* parse_command_line(std::span<const Command> commands, std::vector
     write_output(text.str());
     return nullptr;
   } catch (const CLI::ParseError& error) {
-    throw UsageError(error.what());
+    if (chosen == nullptr) throw UsageError("name a command first");
+    const CLI::Option* model = app.get_subcommand(chosen->name)->get_option_no_throw("--model");
+    const bool may_be_a_model = dynamic_cast<const CLI::ExtrasError*>(&error) && model != nullptr && model->empty();
+    throw UsageError(error.what() + std::string(may_be_a_model ? "; a model's file goes after -m" : ""));
   }
-  if (chosen == nullptr) throw UsageError("name the command first");
+  if (chosen == nullptr) throw UsageError("name a command first");
   return chosen;
 }
 

@@ -1,5 +1,6 @@
 #include "cli/completion.h"
 
+#include "base/split.h"
 #include "cli/flag_names.h"
 
 namespace lockstep {

@@ -2,16 +2,10 @@
 
 #include <algorithm>
 
+#include "base/split.h"
 #include "cli/command.h"
 
 namespace lockstep {
-
-inline std::vector<std::string> split_at(std::string_view text, std::string_view separators) {
-  std::vector<std::string> items(1);
-  for (const char c : text)
-    separators.find(c) == std::string_view::npos ? items.back().push_back(c) : void(items.emplace_back());
-  return items;
-}
 
 inline std::vector<std::string> names_of(const Flag& flag) { return split_at(flag.names, ","); }
 

@@ -47,6 +47,7 @@ std::vector<ForeignFlags> foreign_flags() {
       {"the order of sampling is fixed", {}, {"--samplers"}},
       {"/metrics, /slots and /props are always there", {"--metrics", "--slots", "--props"}},
       {"a request may take as long as its client waits", {}, {"-to,--timeout"}},
+      {"the command decides: run continues a text, and chat holds a conversation", {"-no-cnv,--no-conversation"}},
       {"there is no warm-up", {"--warmup", "--no-warmup"}},
       {"the log is a line for each request, on standard error",
        {"-v,--verbose", "--log-disable", "--log-timestamps", "--log-prefix", "--no-perf"},

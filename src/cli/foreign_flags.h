@@ -4,7 +4,7 @@
 
 namespace lockstep {
 
-// The flags of llama-server and ik_llama.cpp that mean nothing here. Each that is used prints one line with the reason.
+// The flags of llama.cpp and ik_llama.cpp that mean nothing here. Each that is used prints one line with the reason.
 void declare_foreign_flags(Flags& flags);
 
 }  // namespace lockstep

@@ -1,10 +1,11 @@
+#include "base/file_io.h"
 #include "base/log.h"
 #include "base/stopwatch.h"
 #include "cli/chunk_options.h"
 #include "cli/commands.h"
 #include "cli/output.h"
+#include "cli/overwriting.h"
 #include "cli/signals.h"
-#include "cli/state_files.h"
 #include "quality/importance_collector.h"
 #include "quality/scorer.h"
 

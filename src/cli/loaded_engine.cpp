@@ -1,6 +1,7 @@
 #include "cli/loaded_engine.h"
 
 #include "base/log.h"
+#include "cli/foreign_flags.h"
 #include "cli/output.h"
 #include "cli/placement_flags.h"
 
@@ -21,17 +22,19 @@ void log_note(const std::string& note) { log_line("{}", printable(note)); }
 
 }  // namespace
 
-void ModelOptions::declare(Flags& flags) {
+void ModelOptions::declare(Flags& flags, std::string_view context_help) {
   flags.model = this;
   choice.declare(flags);
   flags.integer("-t,--threads", threads, -1, kMostThreads, "Threads; 0 for one on each core");
-  flags.integer("-c,--ctx-size", context_tokens, 0, INT32_MAX,
-                "The most tokens in a sequence; 0 for all that the model and the memory allow, up to 32768");
-  flags.add(chunk_flag("-b,--batch-size", "The most tokens in one pass (default: 2048)", batch_tokens));
+  flags.integer("-c,--ctx-size", context_tokens, 0, INT32_MAX, context_help);
+  flags.add(chunk_flag("-b,--batch-size",
+                       "The most tokens in one pass (default: 2048, or up to 16384 with experts on disk)",
+                       batch_tokens));
   flags.add(chunk_flag("-ub,--ubatch-size", "The same; of the two, the smaller counts", micro_batch_tokens));
   flags.add(cache_type_flag("-ctk,--cache-type-k", "keys", cache_types.keys));
   flags.add(cache_type_flag("-ctv,--cache-type-v", "values", cache_types.values));
   declare_placement_flags(flags, machine, constraints);
+  declare_foreign_flags(flags);
 }
 
 Plan ModelOptions::plan(const Gguf& file) const { return PlanOptions::plan(file, log_note); }

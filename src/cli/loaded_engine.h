@@ -9,7 +9,9 @@ namespace lockstep {
 struct ModelOptions : PlanOptions {
   ModelChoice choice;
 
-  void declare(Flags& flags);
+  void declare(Flags& flags,
+               std::string_view context_help =
+                   "The most tokens in a sequence; 0 for all that the model and the memory allow, up to 32768");
   Plan plan(const Gguf& file) const;  // its notes go to standard error
 };
 

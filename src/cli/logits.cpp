@@ -1,5 +1,6 @@
 #include "cli/commands.h"
 #include "cli/loaded_engine.h"
+#include "cli/overwriting.h"
 #include "cli/state_files.h"
 #include "cli/text_input.h"
 #include "format/npy.h"

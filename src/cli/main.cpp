@@ -1,3 +1,6 @@
+#include <fcntl.h>
+#include <unistd.h>
+
 #include <array>
 #include <cstdio>
 
@@ -9,6 +12,13 @@
 
 namespace lockstep {
 namespace {
+
+// The next file to be opened would take a closed stream's number, and get its text. Writing to these still fails.
+void occupy_closed_streams() {
+  for (const int stream : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
+    if (fcntl(stream, F_GETFD) < 0) open("/dev/null", O_RDONLY);
+  }
+}
 
 int run_program(std::vector<std::string> arguments) {
   const std::array commands = {run_command(),        chat_command(),    serve_command(),    plan_command(),
@@ -29,6 +39,7 @@ void report_failure(std::string_view message, const char* advice = "") noexcept 
 
 int main(int count, char** arguments) {
   using namespace lockstep;
+  occupy_closed_streams();
   handle_signals();
   try {
     return run_program({arguments + 1, arguments + count});

@@ -3,8 +3,8 @@
 #include "cli/chunk_options.h"
 #include "cli/commands.h"
 #include "cli/output.h"
+#include "cli/overwriting.h"
 #include "cli/signals.h"
-#include "cli/state_files.h"
 #include "quality/scorer.h"
 
 namespace lockstep {

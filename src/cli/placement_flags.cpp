@@ -2,7 +2,7 @@
 
 #include <charconv>
 
-#include "cli/flag_names.h"
+#include "base/split.h"
 #include "planner/planned_engine.h"
 
 namespace lockstep {

@@ -6,7 +6,6 @@
 
 #include "base/log.h"
 #include "cli/commands.h"
-#include "cli/foreign_flags.h"
 #include "cli/loaded_engine.h"
 #include "cli/output.h"
 
@@ -22,7 +21,6 @@ struct PlanFlags {
     model.machine.may_imagine = true;
     flags.integer("-np,--parallel", model.sequences, 1, 1024, "Sequences that are kept at once");
     flags.toggle("--json", json, "Bytes for each device, as JSON");
-    declare_foreign_flags(flags);
   }
 };
 
@@ -128,7 +126,8 @@ std::string plan_json(const Plan& plan) {
 }
 
 Command plan_command() {
-  return make_command("plan", "Show what would go where, from the file's headers alone", show_plan);
+  return make_command(
+      "plan", "Show what would go where, from the file's headers alone, here or with any --ram and --vram", show_plan);
 }
 
 }  // namespace lockstep

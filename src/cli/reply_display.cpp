@@ -19,7 +19,7 @@ ReplyDisplay::ReplyDisplay() : on_terminal_(isatty(STDOUT_FILENO)), remarks_on_t
 
 void ReplyDisplay::show(const PromptProgress& progress) {
   if (!remarks_on_terminal_) return;
-  fmt::print(stderr, "\rreading: {} of {} tokens", progress.done, progress.total);
+  write_log(fmt::format("\rreading: {} of {} tokens", progress.done, progress.total));
   shows_progress_ = true;
 }
 
@@ -46,7 +46,7 @@ void ReplyDisplay::write(std::string_view text) const {
   } else if (on_terminal_) {
     write_output(dimmed(text));
   } else {
-    fmt::print(stderr, "{}", text);
+    write_log(text);
   }
 }
 
@@ -55,7 +55,7 @@ void ReplyDisplay::end_line() {
 }
 
 void ReplyDisplay::clear_progress() {
-  if (std::exchange(shows_progress_, false)) fmt::print(stderr, "\r\x1b[K");
+  if (std::exchange(shows_progress_, false)) write_log("\r\x1b[K");
 }
 
 }  // namespace lockstep

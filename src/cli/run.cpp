@@ -5,6 +5,7 @@
 #include "cli/draft_flags.h"
 #include "cli/loaded_engine.h"
 #include "cli/output.h"
+#include "cli/overwriting.h"
 #include "cli/sampling_flags.h"
 #include "cli/signals.h"
 #include "cli/state_files.h"

@@ -1,13 +1,13 @@
 #include <cmath>
-#include <sstream>
 #include <thread>
 
+#include "base/ascii.h"
 #include "base/log.h"
+#include "base/split.h"
 #include "cli/cache_flags.h"
 #include "cli/chat_flags.h"
 #include "cli/commands.h"
 #include "cli/draft_flags.h"
-#include "cli/foreign_flags.h"
 #include "cli/loaded_engine.h"
 #include "cli/output.h"
 #include "cli/plan.h"
@@ -23,19 +23,24 @@ constexpr int64_t kMostParallel = 256;
 constexpr int64_t kLongestQueue = 4096;
 
 // A list that would stay empty is more likely an unset shell variable than a wish.
-void add_items(const std::string& text, char separator, std::vector<std::string>& list) {
+void add_items(const std::vector<std::string>& items, std::vector<std::string>& list) {
   const size_t before = list.size();
-  std::istringstream items(text);
-  for (std::string item; std::getline(items >> std::ws, item, separator);) {
-    item.erase(item.find_last_not_of(" \t\r") + 1);
-    if (!item.empty()) list.push_back(item);
+  for (const std::string& item : items) {
+    if (!stripped(item).empty()) list.emplace_back(stripped(item));
   }
   if (list.size() == before) fail("it is empty");
 }
 
+// A comment must not become a key that anybody can guess.
+std::vector<std::string> lines_without_comments(const std::string& file) {
+  std::vector<std::string> lines = split_at(read_text_file(file), "\n");
+  std::erase_if(lines, [](const std::string& line) { return stripped(line).starts_with('#'); });
+  return lines;
+}
+
 Flag list_flag(std::string names, std::string value_name, std::string help, std::vector<std::string>& list) {
   return {std::move(names), std::move(value_name), std::move(help),
-          [&list](const std::string& value) { add_items(value, ',', list); }};
+          [&list](const std::string& value) { add_items(split_at(value, ","), list); }};
 }
 
 struct ServeOptions {
@@ -60,15 +65,14 @@ struct ServeOptions {
     declare_access(flags);
     declare_scheduling(flags);
     declare_defaults(flags);
-    declare_foreign_flags(flags);
   }
 
   void declare_access(Flags& flags) {
     flags.text("--host", "ADDRESS", access.host, "Where to listen (default: 127.0.0.1); any but loopback needs a key");
     flags.integer("--port", port, 0, UINT16_MAX, "0 for any free one");
     flags.add(list_flag("--api-key", "KEYS", "Clients must send one of these", access.keys));
-    flags.add({"--api-key-file", "FILE", "The same, one on each line",
-               [this](const std::string& file) { add_items(read_text_file(file), '\n', access.keys); }});
+    flags.add({"--api-key-file", "FILE", "The same, one on each line; a line that begins with # is a comment",
+               [this](const std::string& file) { add_items(lines_without_comments(file), access.keys); }});
     flags.add(list_flag("--cors-origins,--allow-origin", "URLS", "Sites whose pages may call it", access.origins));
     flags.add(list_flag("--allow-host", "NAMES", "Names that a proxy may put in the Host header", access.names));
     flags.toggle("--no-ui,--no-webui", hides_page, "Do not serve the chat page");

@@ -3,13 +3,24 @@
 #include <algorithm>
 
 #include "base/file_io.h"
+#include "text/utf8.h"
 
 namespace lockstep {
+namespace {
+
+int64_t line_number(std::string_view text, size_t offset) {
+  return 1 + std::ranges::count(text.substr(0, offset), '\n');
+}
+
+}  // namespace
 
 std::string read_text_file(const std::string& path) {
   std::string text = read_file(path);
   if (text.find('\0') != std::string::npos || text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF")) {
     fail("{} is binary or UTF-16; save it as UTF-8 text", path);
+  }
+  if (const size_t valid = valid_utf8_length(text); valid < text.size()) {
+    fail("{}, line {}, is not UTF-8; save the file as UTF-8 text", path, line_number(text, valid));
   }
   if (text.starts_with(kByteOrderMark)) text.erase(0, kByteOrderMark.size());
   std::string lines;
@@ -48,8 +59,8 @@ std::vector<Token> read_token_file(const std::string& path) {
       const std::string_view word = std::string_view(text).substr(start, std::min(end - start, kLongestQuoted));
       tokens.push_back(static_cast<Token>(parse_integer(word, 0, INT32_MAX)));
     } catch (const Error& error) {
-      const int64_t line = 1 + std::ranges::count(std::string_view(text).substr(0, start), '\n');
-      fail("{}, line {}: {}; the file should hold token ids separated by white space", path, line, error.what());
+      fail("{}, line {}: {}; the file should hold token ids separated by white space", path, line_number(text, start),
+           error.what());
     }
     start = text.find_first_not_of(kSpace, end);
   }

@@ -9,7 +9,7 @@ namespace lockstep {
 
 constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
 
-// Without a byte order mark, and with LF for CRLF. An Error if it is binary or UTF-16.
+// Without a byte order mark, and with LF for CRLF. An Error unless it is UTF-8 text.
 std::string read_text_file(const std::string& path);
 
 // -p or -f.

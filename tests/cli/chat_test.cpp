@@ -39,6 +39,12 @@ TEST_F(ChatCommand, AResumedConversationGoesOnAsTheWholeOneDoesAndIsNotReadAgain
   EXPECT_THAT(second.errors, Not(HasSubstr("[0 tokens cached")));
 }
 
+TEST_F(ChatCommand, RefusesAFileThatItCannotSaveBeforeAnyReply) {
+  const Outcome outcome = talk("One\n", {"--resume", folder / "absent/talk.json"});
+  EXPECT_THAT(outcome, ExitsWith(1, "talk.json: No such file"));
+  EXPECT_EQ(outcome.output, "");
+}
+
 TEST_F(ChatCommand, SavesLoadsAndClears) {
   const std::string one = talk("One\n").output;
   const std::string two = talk("One\nTwo\n").output.substr(one.size());
@@ -57,6 +63,7 @@ TEST_F(ChatCommand, JoinsLinesAndKeepsAResumedFileFromAnotherConversation) {
 TEST_F(ChatCommand, TakesLinesAsWindowsSavesThem) {
   EXPECT_EQ(talk("\xEF\xBB\xBFOne\r\nTwo").output, talk("One\nTwo\n").output);
   EXPECT_THAT(talk(std::string("\xFF\xFEO\0\n\0", 6)), ExitsWith(1, "UTF-16"));
+  EXPECT_THAT(talk("caf\xE9\n"), ExitsWith(1, "not UTF-8"));
 }
 
 TEST_F(ChatCommand, EscapesControlCharactersInReplies) {

@@ -42,6 +42,7 @@ TEST_F(QualityCommands, TakeTextsAsPeopleSaveThem) {
   for (const auto& [bytes, cause] : {std::pair<std::string, std::string>{"", "other.txt is empty"},
                                      {"\xEF\xBB\xBF\r\n", "other.txt is empty"},
                                      {"\xFF\xFEh", "UTF-16"},
+                                     {"tea\ncaf\xE9 au lait", "other.txt, line 2, is not UTF-8"},
                                      {"short", "a chunk takes 32"}}) {
     write_file(other, bytes);
     EXPECT_THAT(run_lockstep(on_text("perplexity", other)), ExitsWith(1, cause));

@@ -27,6 +27,12 @@ TEST_F(RunCommand, StreamsValidTextThatThePrintedSeedRepeats) {
   EXPECT_NE(run_lockstep(run + Arguments{"-s", std::to_string(seed + 1)}).output, first.output);
 }
 
+TEST_F(RunCommand, TakesALlamaCliCommandLine) {
+  const Outcome outcome = run_lockstep(run + Arguments{"-s", "1", "-fa", "on", "-no-cnv", "--top_k=1", "--min_p", "0"});
+  EXPECT_THAT(outcome, ExitsWith(0, "--flash-attn is ignored"));
+  EXPECT_EQ(outcome.output, run_lockstep(run + Arguments{"--temp", "0"}).output);
+}
+
 TEST_F(RunCommand, PassesItsSamplingFlagsOn) {
   const auto text = [&](const Arguments& flags) { return run_lockstep(run + flags).output; };
   const Arguments greedy = {"--temp", "0"};
@@ -96,7 +102,7 @@ TEST_F(RunCommand, GivesTheSameTextAndStateWithDrafts) {
 TEST_F(RunCommand, SavesItsStateWhenInterrupted) {
   Program program(endless + Arguments{"--save-state", folder / "state"});
   program.wait_for_output(40);
-  program.send(SIGINT);
+  for (const int signal : {SIGSTOP, SIGINT, SIGTERM, SIGCONT}) program.send(signal);  // two at once count as one
   EXPECT_THAT(program.finish(), ExitsWith(0, "interrupted"));
   EXPECT_THAT(run_lockstep(run + Arguments{"--load-state", folder / "state"}), ExitsWith(0, "prompt:     1 tokens"));
 }
@@ -113,7 +119,24 @@ TEST_F(RunCommand, EndsWithAStatusWhenItsModelIsCutShort) {
   Program program(endless + Arguments{"-m", folder / "m.gguf"});
   program.wait_for_output(1);
   std::filesystem::resize_file(folder / "m.gguf", 0);
-  EXPECT_THAT(program.finish(), ExitsWith(1, "has become shorter"));
+  EXPECT_THAT(program.finish(), ExitsWith(1, "m.gguf has become shorter"));
+}
+
+TEST_F(RunCommand, GoesOnWithoutItsLogAndWritesNoStreamIntoAFile) {
+  const Arguments saving = run + Arguments{"-s", "3", "--save-state"};
+  const Outcome usual = run_lockstep(saving + Arguments{folder / "usual"});
+  const auto redirected = [&](const std::string& redirection) {
+    return Program(saving + Arguments{folder / "state"}, R"(set -- sh -c 'exec "$0" "$@" )" + redirection + R"(' "$@")")
+        .finish();
+  };
+  EXPECT_THAT(redirected(">&-"), ExitsWith(1, "cannot write to standard output"));
+  EXPECT_FALSE(exists(folder / "state"));
+  for (const char* redirection : {"2>&-", "2>/dev/full"}) {
+    const Outcome outcome = redirected(redirection);
+    EXPECT_THAT(outcome, Succeeds());
+    EXPECT_EQ(outcome.output, usual.output);
+    EXPECT_TRUE(read_file(folder / "state") == read_file(folder / "usual"));
+  }
 }
 
 }  // namespace

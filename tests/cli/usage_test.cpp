@@ -13,6 +13,7 @@ TEST(Usage, PrintsHelpAndTheVersion) {
     EXPECT_THAT(run_lockstep({"--help"}).output, HasSubstr(command));
     const Outcome help = run_lockstep({command, "--help"});
     EXPECT_THAT(help, Succeeds());
+    EXPECT_EQ(run_lockstep({"help", command}).output, help.output);
     EXPECT_THAT(help.output, HasSubstr("-hf"));
   }
 }
@@ -23,15 +24,25 @@ TEST(Usage, ThatIsWrongEndsWithStatus2) {
   EXPECT_THAT(run_lockstep({"walk"}), ExitsWith(2, "no command walk"));
   EXPECT_THAT(run_lockstep({"run", "-p", "a"}), ExitsWith(2, "-m FILE or -hf REPO"));
   EXPECT_THAT(run_lockstep({"logits", "-m", "x"}), ExitsWith(2, "--token-file"));
+  EXPECT_THAT(run_lockstep({"-m", "x"}), ExitsWith(2, "name a command first"));
+  EXPECT_THAT(run_lockstep({"chat", "x.gguf"}), ExitsWith(2, "goes after -m"));
+  EXPECT_THAT(run_lockstep({"plan", "-hf", golden_model("llama")}), ExitsWith(2, "name it with -m"));
   EXPECT_THAT(run_lockstep({"pull"}), ExitsWith(2, "name a repository"));
   EXPECT_THAT(run_lockstep(run + Arguments{"-f", "x"}), ExitsWith(2, "-p TEXT or -f FILE"));
   EXPECT_THAT(run_lockstep(run + Arguments{"--frob"}), ExitsWith(2, "--frob"));
   EXPECT_THAT(run_lockstep(run + Arguments{"-nope", "1"}), ExitsWith(2, "no flag -nope"));
-  EXPECT_THAT(run_lockstep(run + Arguments{"-n"}), ExitsWith(2, "predict"));
+  EXPECT_THAT(run_lockstep(run + Arguments{"-n"}), ExitsWith(2, "predict needs a value"));
   EXPECT_THAT(run_lockstep(run + Arguments{"-ub", "0"}), ExitsWith(2, "--ubatch-size"));
   EXPECT_THAT(run_lockstep(run + Arguments{"-t", "2x"}), ExitsWith(2, "\"2x\" is not a whole number"));
   EXPECT_THAT(run_lockstep(run + Arguments{"--temp", "nan"}), ExitsWith(2, "not a number"));
   EXPECT_THAT(run_lockstep(run + Arguments{"-ctk", "q5_1"}), ExitsWith(2, "f16, f32, q8_0 or q4_0"));
+}
+
+TEST(Usage, TakesNoCommentForAKey) {
+  const TempDir folder;
+  write_file(folder / "keys", "# keys\r\n\r\n  #revoked\r\n");
+  EXPECT_THAT(run_lockstep({"serve", "--port", "0", "--api-key-file", folder / "keys"}),
+              ExitsWith(2, "--api-key-file: it is empty"));
 }
 
 TEST(Usage, WithABadModelEndsWithStatus1) {
@@ -40,6 +51,7 @@ TEST(Usage, WithABadModelEndsWithStatus1) {
   EXPECT_THAT(run_lockstep({"inspect", folder / "absent.gguf"}), ExitsWith(1, "absent.gguf"));
   EXPECT_THAT(run_lockstep({"run", "-p", "a", "-m", folder / "text.gguf"}), ExitsWith(1, "text.gguf"));
   EXPECT_THAT(run_lockstep({"verify", "-m", folder / "text.gguf"}), ExitsWith(1, "text.gguf"));
+  EXPECT_THAT(run_lockstep({"plan", "-m", "owner/name"}), ExitsWith(1, "goes after -hf"));
   EXPECT_THAT(run_lockstep({"pull", "owner/not-in-the-cache"}), ExitsWith(1, "not-in-the-cache"));
 }
 
