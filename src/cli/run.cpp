@@ -1,4 +1,4 @@
-
+#include "backend/cpu/cpu_device.h"
 #include "base/log.h"
 #include "base/stopwatch.h"
 #include "cli/commands.h"
@@ -37,10 +37,24 @@ struct RunOptions {
   }
 };
 
-void log_rate(std::string_view what, int64_t tokens, double seconds) {
-  log_line("{:<12}{} tokens in {:.2f} s, {:.1f} tokens/s", what, tokens, seconds,
-           tokens > 0 ? static_cast<double>(tokens) / seconds : 0.0);
-}
+// Each expert is loaded on its first use. That happens once, so it is shown beside a rate and not within it.
+class RateWatch {
+ public:
+  explicit RateWatch(CpuDevice& cpu) : cpu_(cpu), packing_before_(cpu.seconds_packing_experts()) {}
+
+  void log(std::string_view what, int64_t tokens) const {
+    const double loading = cpu_.seconds_packing_experts() - packing_before_;
+    const double seconds = elapsed_.seconds() - loading;
+    log_line("{:<12}{} tokens in {:.2f} s, {:.1f} tokens/s{}", what, tokens, seconds,
+             tokens > 0 ? static_cast<double>(tokens) / seconds : 0.0,
+             loading > 0 ? fmt::format(", and {:.2f} s more to load experts", loading) : "");
+  }
+
+ private:
+  CpuDevice& cpu_;
+  double packing_before_;
+  Stopwatch elapsed_;
+};
 
 std::string_view stop_text(FinishReason reason) {
   if (reason == FinishReason::TokenLimit) return "at the limit of -n";
@@ -90,9 +104,9 @@ int run(const RunOptions& options) {
   const int64_t reused = sequence.size();
   // A pass over a prompt can take minutes, and is worth waiting for only if it will be saved.
   if (!options.state.save.empty()) defer_first_interrupt();
-  const Stopwatch reading;
+  const RateWatch reading(loaded.placement->cpu());
   const std::vector<float> logits = engine.next_logits(sequence, std::span(prompt).subspan(reused), stop_requested);
-  log_rate("prompt:", sequence.size() - reused, reading.seconds());
+  reading.log("prompt:", sequence.size() - reused);
   defer_first_interrupt();
 
   Utf8Stream echo;
@@ -102,10 +116,10 @@ int run(const RunOptions& options) {
       .sampling = sampling, .most_tokens = options.most_tokens, .ignore_end = options.ignore_end};
   Reply reply(request, tokenizer, engine.options().context_tokens);
   Continuation continuation(engine, prompt, options.drafting);
-  const Stopwatch generating;
+  const RateWatch generating(loaded.placement->cpu());
   const std::string_view reason = complete(engine, sequence, logits, reply, continuation);
   write_output("\n");
-  log_rate("generation:", std::ssize(continuation.tokens()) - std::ssize(prompt), generating.seconds());
+  generating.log("generation:", std::ssize(continuation.tokens()) - std::ssize(prompt));
   log_line("{:<12}{} tokens, of which {} were accepted", "drafted:", continuation.counts().drafted,
            continuation.counts().accepted);
   log_line("{:<12}{}", "stopped:", reason);

@@ -34,7 +34,9 @@ class CpuDevice : public HostDevice {
   // The errand is run once, beside the first products, and must not use this device.
   void run_experts(const ExpertLayout& layout, std::span<const ExpertJob> jobs, View x, View out, Errand errand = {});
 
-  Work& work() { return work_; }  // a running total
+  // Running totals.
+  Work& work() { return work_; }
+  double& seconds_packing_experts() { return seconds_packing_experts_; }
 
   // Sees the inputs of the experts that run here. `hidden`, the down matrices' input, has the jobs' rows in order, and
   // an expert's tokens come in ascending order. It may use the device's threads.
@@ -46,6 +48,7 @@ class CpuDevice : public HostDevice {
 
   std::string target_;
   Work work_;
+  double seconds_packing_experts_ = 0;
   ExpertWatcher expert_watcher_;
   Buffer weight_arena_;
   int64_t arena_used_ = 0;

@@ -1,6 +1,7 @@
 #include "backend/cpu/packed_experts.h"
 
 #include "backend/cpu/products.h"
+#include "base/stopwatch.h"
 
 namespace lockstep {
 
@@ -34,6 +35,8 @@ bool PackedExperts::pack_some() {
 }
 
 void PackedExperts::pack(std::span<const int32_t> experts) {
+  if (experts.empty()) return;
+  const Stopwatch packing;
   constexpr size_t kExpertsAtOnce = 8;  // bounds the pages of the file that stay mapped
   const ExpertSources& from = sources();
   for (size_t first = 0; first < experts.size(); first += kExpertsAtOnce) {
@@ -47,6 +50,7 @@ void PackedExperts::pack(std::span<const int32_t> experts) {
     for (const MatrixSource* source : {&from.gate, &from.up, &from.down}) release_source(*source);
   }
   for (const int32_t expert : experts) packed_[expert] = true;
+  device_.seconds_packing_experts() += packing.seconds();
 }
 
 }  // namespace lockstep
