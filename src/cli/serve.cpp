@@ -139,7 +139,8 @@ int serve(const ServeOptions& options) {
   const Tokenizer tokenizer(loaded.file.metadata());
   Scheduler scheduler(loaded.engine, tokenizer, within_plan(scheduling, loaded));
   const api::Service service{service_options,
-                             {options.model_name(), loaded.engine.options().context_tokens, plan_json(loaded.plan)},
+                             {options.model_name(), loaded.engine.options().context_tokens, plan_json(loaded.plan),
+                              [&loaded] { loaded.file.require_unchanged(); }},
                              tokenizer,
                              ChatFormat::choose(loaded.file.metadata(), tokenizer, options.chat_format),
                              MaskVocabulary(tokenizer),

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <optional>
 #include <string>
 
@@ -29,7 +30,8 @@ struct ServiceOptions {
 struct ModelFacts {
   std::string name;
   int64_t context_tokens = 0;
-  std::string placement;  // as `lockstep plan --json` prints it
+  std::string placement;                            // as `lockstep plan --json` prints it
+  std::function<void()> require_unchanged = [] {};  // an Error if the model's file has changed
 };
 
 // A loaded model, as the APIs see it. Any number of threads may use it at once.

@@ -2,11 +2,19 @@
 
 #include <fmt/format.h>
 
+#include "server/api_error.h"
 #include "server/endpoints.h"
 
 namespace lockstep::api {
 
-HttpResponse get_health(const ApiCall& /*call*/) { return json_response({{"status", "ok"}}); }
+HttpResponse get_health(const ApiCall& call) {
+  try {
+    call.service.model.require_unchanged();
+  } catch (const Error&) {  // which names the path, and this endpoint takes no key
+    throw ApiError(ApiError::Kind::Internal, "the model's file has changed while in use; start the server again");
+  }
+  return json_response({{"status", "ok"}});
+}
 
 // One object serves OpenAI's clients and Anthropic's, with the context under each name that some agent looks for.
 HttpResponse get_models(const ApiCall& call) {

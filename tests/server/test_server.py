@@ -241,6 +241,16 @@ def test_silent_streams_are_kept_alive_and_fail_in_their_own_shape(talker_file: 
         assert llama["error"]["code"] == json.load(running.getresponse())["error"]["code"] == 500
 
 
+def test_health_fails_with_the_requests_once_the_file_has_changed(tmp_path: Path) -> None:
+    file = write_scripted_model(tmp_path / "m.gguf", [], [b"ab"])
+    with Server("-m", file, "-c", 64) as server:
+        assert server.ask("/health").status == 200
+        file.touch()
+        health = server.ask("/health")
+        assert health.status == server.ask("/completion", {"prompt": "a"}).status == 500
+        assert "has changed" in health.text and file.name not in health.text
+
+
 def test_the_files_sampling_comes_between_the_flags_and_the_defaults(tmp_path: Path) -> None:
     def defaults(*flags: object, **sampling: float) -> Any:
         with Server("-m", write_scripted_model(tmp_path / "m.gguf", [], [b"ab"], **sampling), *flags) as server:
