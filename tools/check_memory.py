@@ -39,6 +39,8 @@ def peaks_in_ram_and_on_card(command: list[str]) -> list[int]:
 
 
 def main() -> int:
+    if len(sys.argv) < 3:
+        sys.exit(__doc__)
     lockstep, *flags = sys.argv[1:]
     plan = json.loads(subprocess.check_output([lockstep, "plan", "--json", *flags]))
     with tempfile.TemporaryDirectory() as folder:

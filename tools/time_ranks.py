@@ -40,6 +40,8 @@ def bench(command: list[str]) -> list[Any]:
 
 
 def main() -> None:
+    if len(sys.argv) < 4:
+        sys.exit(__doc__)
     lockstep, ranks, *flags = sys.argv[1:]
     command = [lockstep, "bench", "-t", "1", "-dev", "none", "-o", "json", *flags]
     rounds = [(bench(command), bench(["mpirun", "-n", ranks, "--bind-to", "core", *command])) for _ in range(ROUNDS)]
