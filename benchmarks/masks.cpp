@@ -14,7 +14,9 @@ namespace {
 
 constexpr std::string_view kDocument =
     R"({"title": "Notes on the harbour at Zürich", "pages": 312, "tags": ["travel", "日本語"],
-  "summary": "The ferry leaves at dawn, and the town is still asleep when it rounds the point. Nobody on board speaks of the weather, though everybody watches it, and by noon the far shore has come and gone twice in the haze."})";
+  "summary": "The ferry leaves at dawn, and the town is still asleep when it rounds the point. )"
+    R"(Nobody on board speaks of the weather, though everybody watches it, and by noon the far shore has come )"
+    R"(and gone twice in the haze."})";
 
 constexpr std::string_view kBookSchema =
     R"({"type": "object", "required": ["title", "pages", "tags", "summary"], "properties": {

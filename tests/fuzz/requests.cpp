@@ -14,7 +14,8 @@ namespace {
 constexpr std::string_view kChatBody = R"({"messages": [{"role": "system", "content": "Be brief."},
   {"role": "user", "content": [{"type": "text", "text": "a \ud83d\ude00"}]},
   {"role": "assistant", "content": "<think>b</think>c", "reasoning_content": "", "tool_calls": [
-    {"id": "1", "function": {"name": "f", "arguments": "{\"a\":1}"}}, {"id": "2", "function": {"name": "f", "arguments": {}}}]},
+    {"id": "1", "function": {"name": "f", "arguments": "{\"a\":1}"}},
+    {"id": "2", "function": {"name": "f", "arguments": {}}}]},
   {"role": "tool", "tool_call_id": "2", "content": "d"}],
   "tools": [{"type": "function", "function": {"name": "f", "description": "e", "strict": true,
     "parameters": {"type": "object", "properties": {"a": {"type": "integer"}}}}}],
@@ -24,9 +25,12 @@ constexpr std::string_view kChatBody = R"({"messages": [{"role": "system", "cont
 
 constexpr std::string_view kMessagesBody = R"({"system": [{"type": "text", "text": "x-anthropic-billing-header: a\nb"}],
   "messages": [{"role": "user", "content": [{"type": "document", "source": {"type": "text", "data": "a"}}]},
-  {"role": "assistant", "content": [{"type": "thinking", "thinking": "b"}, {"type": "tool_use", "id": "1", "name": "f", "input": {"a": "b"}}]},
-  {"role": "user", "content": [{"type": "tool_result", "tool_use_id": "1", "content": [{"type": "image"}]}]},
-  {"role": "assistant", "content": "c"}], "tools": [{"name": "f", "input_schema": {"type": "object"}}],
+  {"role": "assistant", "content": [{"type": "thinking", "thinking": "b"},
+    {"type": "tool_use", "id": "1", "name": "f", "input": {"a": "b"}}]},
+  {"role": "user", "content": [{"type": "tool_result", "tool_use_id": "1", "content": [{"type": "image"},
+    {"type": "tool_reference", "tool_name": "g"}]}]},
+  {"role": "assistant", "content": "c"}], "tools": [{"name": "f", "input_schema": {"type": "object"}},
+    {"name": "g", "input_schema": {}, "defer_loading": true}],
   "tool_choice": {"type": "any"}, "thinking": {"type": "enabled"}, "output_config": {"effort": "max"},
   "stop_sequences": ["a"], "max_tokens": 2})";
 
@@ -35,7 +39,8 @@ constexpr std::string_view kResponsesBody = R"({"instructions": "a", "input": [{
   {"type": "function_call", "call_id": "1", "namespace": "n", "name": "f", "arguments": "{}"},
   {"type": "custom_tool_call", "call_id": "2", "name": "g", "input": "d"},
   {"type": "function_call_output", "call_id": "1", "output": "e"}],
-  "tools": [{"type": "namespace", "name": "n", "tools": [{"name": "f", "parameters": {}}]}, {"type": "web_search"}],
+  "tools": [{"type": "namespace", "name": "n", "tools": [{"name": "f", "parameters": {}}]}, {"type": "web_search"},
+    {"type": "custom", "name": "g", "format": {"syntax": "lark", "definition": "h"}}],
   "text": {"format": {"type": "json_object"}}, "reasoning": {"effort": 40}, "stream": true,
   "include": ["message.output_text.logprobs"]})";
 
