@@ -22,6 +22,8 @@ ApiError error_of(const Failure& failure) {
       return {ApiError::Kind::Busy, failure.message};
     case Failure::Kind::BadRequest:
       return {ApiError::Kind::Invalid, failure.message};
+    case Failure::Kind::Stopping:
+      return {ApiError::Kind::Unavailable, failure.message};
     case Failure::Kind::Internal:
       break;
   }

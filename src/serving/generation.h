@@ -79,7 +79,7 @@ struct Finished {
 };
 
 struct Failure {
-  enum class Kind { ContextOverflow, QueueFull, BadRequest, Internal };
+  enum class Kind { ContextOverflow, QueueFull, BadRequest, Stopping, Internal };
 
   Kind kind = Kind::Internal;
   std::string message;

@@ -13,7 +13,7 @@ namespace {
 // How often an idle engine looks whether the disk has caught up, while it has rows left to hand over.
 constexpr auto kBacklogInterval = std::chrono::milliseconds(10);
 
-Failure stopping() { return {Failure::Kind::Internal, "the server is stopping"}; }
+Failure stopping() { return {Failure::Kind::Stopping, "the server is stopping"}; }
 
 Failure overflow(int64_t prompt_tokens, int64_t context_tokens) {
   Failure failure{Failure::Kind::ContextOverflow, "", prompt_tokens, context_tokens};

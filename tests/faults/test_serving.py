@@ -116,7 +116,7 @@ def test_sigterm_under_load_keeps_what_was_answered(cold: Server, tmp_path: Path
                 answer = server.ask("/completion", completion(index) | {"stream": streams})
                 events = answer.events() if streams and answer.status == 200 else [answer.json()]
                 if "error" in events[-1]:
-                    assert "stopping" in events[-1]["error"]["message"]
+                    assert "stopping" in events[-1]["error"]["message"] and events[-1]["error"]["code"] == 503
                     outcomes["told"] += 1
                     raise ConnectionError
                 assert events[-1]["stop"]
