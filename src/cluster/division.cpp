@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "base/error.h"
+#include "format/tensor_names.h"
 #include "planner/constraints.h"
 #include "planner/host_overhead.h"
 
@@ -31,7 +32,7 @@ WeightSizes measure_weights(const Gguf& file, const ModelOutline& model) {
       sizes.outside_layers += bytes;
       continue;
     }
-    const int64_t experts = tensor.name.ends_with("_exps.weight") ? model.experts[*layer].count : 0;
+    const int64_t experts = is_routed_experts(tensor.name) ? model.experts[*layer].count : 0;
     sizes.layers[*layer] += bytes;
     sizes.read_by_token += experts > 0 ? bytes / experts * used : bytes;
   }

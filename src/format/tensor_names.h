@@ -1,6 +1,6 @@
 #pragma once
 
-// How a GGUF tensor's name tells its layer.
+// How a GGUF tensor's name tells its layer and kind.
 
 #include <charconv>
 #include <cstdint>
@@ -22,5 +22,7 @@ inline int64_t layer_of(std::string_view name) {
     std::from_chars(name.data() + kBlockWord.size(), std::to_address(name.end()), layer);
   return layer;
 }
+
+inline bool is_routed_experts(std::string_view name) { return name.ends_with("_exps.weight"); }
 
 }  // namespace lockstep

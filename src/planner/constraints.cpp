@@ -73,7 +73,7 @@ std::vector<LayerChoice> apply_rules(const Gguf& file, const ModelOutline& model
       notes.push_back(fmt::format("{} leaves {:?} in the file: no device holds it", rule->text, tensor.name));
       continue;
     }
-    TensorUnit& unit = units[{*layer, tensor.name.ends_with("_exps.weight")}];
+    TensorUnit& unit = units[{*layer, is_routed_experts(tensor.name)}];
     if (rule == rules.end()) {
       unit.unmatched = &tensor;
     } else if (unit.rule == nullptr) {

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "base/error.h"
+#include "format/tensor_names.h"
 #include "model/settings.h"
 #include "planner/name_pattern.h"
 
@@ -82,7 +83,7 @@ class TypeChooser {
     place.role = role;
     place.layer = layer_of(source.name);
     place.ordinal = ordinals_.at(source.stored->name);
-    place.is_routed = source.name.ends_with("_exps.weight");
+    place.is_routed = is_routed_experts(source.name);
     return recipe_.mix->type_for(place, source.columns());
   }
 
