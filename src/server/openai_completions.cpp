@@ -214,8 +214,9 @@ class TextWriter : public ChoiceWriter {
 Task read_chat_completion_task(const Field& body, const Service& service) {
   if (body["web_search_options"]) body["web_search_options"].refuse_value("offer a search function in tools");
   Task task = read_chat_task(body, service);
-  // This API has no limit of 0. It is what some clients send for none.
-  if (task.generation.most_tokens == 0) task.generation.most_tokens = service.options.defaults.most_tokens;
+  // This API has no limit of 0. It is what some clients send for none. llama-server's n_predict means it.
+  if (task.generation.most_tokens == 0 && !body["n_predict"])
+    task.generation.most_tokens = service.options.defaults.most_tokens;
   if (!body["messages"]) body["messages"].must_be("an array");
   for (const Field& message : body["messages"].items())
     task.conversation->messages.push_back(read_chat_message(message));

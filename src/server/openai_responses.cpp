@@ -212,7 +212,9 @@ class ResponseWriter : public ReplyWriter {
     const Json details = Json::parse(error_body(error, ErrorShape::OpenAi))["error"];
     Json response = head_;
     response["status"] = "failed";
-    response["error"] = {{"code", details["code"]}, {"message", details["message"]}};
+    // The clients' types allow only a few codes here.
+    const Json code = refuses_in_stream(error) ? details["code"] : Json("server_error");
+    response["error"] = {{"code", code}, {"message", details["message"]}};
     send_event("failed", {{"response", response}});
   }
 

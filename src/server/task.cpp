@@ -37,7 +37,7 @@ std::unique_ptr<TokenMask> mask_for(const Task& task, const Service& service, Re
   std::vector<ForcedTool> tools = callable_tools(task);
   if (task.tool_choice == ToolChoice::Required) return tool_call_mask(vocabulary, syntax, tools, parallel, start);
   if (!task.schema.empty()) return json_or_call_mask(vocabulary, task.schema, syntax, tools, parallel, start);
-  // A mask is narrower than its schema, so the other tools keep the freedom that they have without one.
+  // A mask is narrower than its schema, so the other tools may take any object.
   for (ForcedTool& tool : tools) {
     if (!tool.strict) tool.parameters = kAnyObjectSchema;
   }

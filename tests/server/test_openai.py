@@ -109,6 +109,7 @@ def test_chat_stops_at_strings_and_limits(talker: Server, stream: bool) -> None:
     cut = chat(talker, stream, max_completion_tokens=2).choices[0]
     assert (cut.message.content, cut.finish_reason) == ("Hello, \ufffd", "length")
     assert chat(talker, stream, max_tokens=0).choices[0].message.content == GREETING
+    assert not chat(talker, stream, extra_body={"n_predict": 0}).choices[0].message.content
 
 
 @both_ways

@@ -237,8 +237,9 @@ def test_silent_streams_are_kept_alive_and_fail_in_their_own_shape(talker_file: 
         chat, response, message, llama = (list(events_in(map(bytes.decode, stream)))[-1] for stream in streams)
         assert chat["error"]["type"] == "server_error"
         assert (response["type"], response["response"]["status"]) == ("response.failed", "failed")
+        assert response["response"]["error"]["code"] == "server_error"
         assert (message["type"], message["error"]["type"]) == ("error", "api_error")
-        assert llama["error"]["code"] == json.load(running.getresponse())["error"]["code"] == 500
+        assert llama["error"]["code"] == json.load(running.getresponse())["error"]["code"] == 503
 
 
 def test_health_fails_with_the_requests_once_the_file_has_changed(tmp_path: Path) -> None:
