@@ -55,14 +55,16 @@ HWY_INLINE std::array<hn::Vec<decltype(kU16)>, 2> permute_entries(Bytes low, Byt
 template <int kParts>
 HWY_INLINE std::array<size_t, kParts> split_word(size_t word) {
   std::array<size_t, kParts> parts;
-  if constexpr (HWY_ARCH_X86 && kParts == 4) {
+#if HWY_ARCH_X86
+  if constexpr (kParts == 4) {
     // GCC 12 would spend two copies on every second byte.
     asm("movzbl %b3, %k0; movzbl %h3, %k1; shr $16, %k3; movzbl %b3, %k2; movzbl %h3, %k3"
         : "=r"(parts[0]), "=R"(parts[1]), "=r"(parts[2]), "+&Q"(word));
     parts[3] = word;
-  } else {
-    LOCKSTEP_UNROLL for (int i = 0; i < kParts; ++i) parts[i] = word >> 32 / kParts * i & ((1 << 32 / kParts) - 1);
+    return parts;
   }
+#endif
+  LOCKSTEP_UNROLL for (int i = 0; i < kParts; ++i) parts[i] = word >> 32 / kParts * i & ((1 << 32 / kParts) - 1);
   return parts;
 }
 
