@@ -232,7 +232,9 @@ class KernelCheck {
   }
 
   void products(TensorType type) {
-    const RandomMatrices weights(type, kSegmentColumns + 256, 40, 1, 1);
+    // A card takes its kernel for many tokens only beyond 16,384 results. The last tile is not full.
+    constexpr int64_t kRows = 424;
+    const RandomMatrices weights(type, kSegmentColumns + 256, kRows, 1, 1);
     compare(fmt::format("{} products", type_info(type).name), is_float_type(type) ? kRoundingError : kSameBits,
             [&](Trial& trial, int64_t tokens) { return try_product(trial, weights.source(), tokens); });
   }
