@@ -39,7 +39,7 @@ int64_t program_bytes(const Gguf& file, int threads, const Workload& workload, b
   constexpr int64_t kCodeBytes = 20 << 20;
   constexpr int64_t kBytesPerVocabularyEntry = 320;
   constexpr int64_t kBytesPerThread = 256 << 10;
-  constexpr int64_t kBytesPerRankedRow = 16;
+  constexpr int64_t kBytesPerRankedRow = 32;  // the CPU's indexer scores it for eight tokens at a time
   constexpr int64_t kBytesPerChunkToken = 512;
   const int64_t tokens = workload.context_tokens * workload.sequences;
   return kCodeBytes + kBytesPerVocabularyEntry * file.tensor("token_embd.weight").rows() +
