@@ -66,7 +66,7 @@ DeviceOffer offer_card(const std::string& name, const std::vector<CudaCard>& car
   if (choice.may_imagine && choice.vram && *choice.vram > capacity) {
     return {name, "imagined", *choice.vram, *choice.vram, footprint, false, {}};
   }
-  if (card == cards.end()) fail("there is no usable card {} ({} found); -dev none runs on the CPU", name, cards.size());
+  if (card == cards.end()) fail("there is no usable card {}; -dev none runs on the CPU", name);
   const int64_t budget = std::min(capacity, choice.vram.value_or(capacity));
   const int64_t available = std::clamp<int64_t>(card->free_bytes + kTakenOnOpening, 0, budget);
   const auto open = [index = card->index](int64_t) { return make_cuda_device(index); };
@@ -78,8 +78,12 @@ DeviceOffer offer_card(const std::string& name, const std::vector<CudaCard>& car
 Machine survey_machine(const MachineChoice& choice, int threads) {
   std::vector<std::string> names = choice.accelerators.value_or(std::vector<std::string>());
   const auto is_card = [](const std::string& name) { return number_after("CUDA", name).has_value(); };
+  std::set<int> named_cards;
+  for (const std::string& name : names) {
+    if (is_card(name)) named_cards.insert(*number_after("CUDA", name));
+  }
   std::vector<CudaCard> cards;  // looking for them starts the driver, which takes a while
-  if (!choice.accelerators || std::ranges::any_of(names, is_card)) cards = find_cuda_cards();
+  if (!choice.accelerators || !named_cards.empty()) cards = find_cuda_cards(named_cards);
   if (!choice.accelerators) {
     for (const CudaCard& card : cards) names.push_back("CUDA" + std::to_string(card.index));
     if (names.empty() && choice.may_imagine && choice.vram) names.emplace_back("CUDA0");

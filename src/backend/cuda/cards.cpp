@@ -25,7 +25,7 @@ CudaCard examine_card(int index) {
 
 }  // namespace
 
-std::vector<CudaCard> find_cuda_cards() {
+std::vector<CudaCard> find_cuda_cards(const std::set<int>& wanted) {
   int driver = 0;
   int count = 0;
   if (cudaDriverGetVersion(&driver) != cudaSuccess || driver == 0) return {};
@@ -35,6 +35,7 @@ std::vector<CudaCard> find_cuda_cards() {
   }
   std::vector<CudaCard> cards;
   for (int index = 0; index < count; ++index) {
+    if (!wanted.empty() && !wanted.contains(index)) continue;
     try {
       cards.push_back(examine_card(index));
     } catch (const Error& error) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -17,7 +18,8 @@ struct CudaCard {
 };
 
 // The cards that this build can use. Any other is named on standard error. Empty without a driver or a CUDA build.
-std::vector<CudaCard> find_cuda_cards();
+// Looking at a card takes some of its memory for good, so only the `wanted` indices are looked at, if there are any.
+std::vector<CudaCard> find_cuda_cards(const std::set<int>& wanted = {});
 
 std::unique_ptr<Accelerator> make_cuda_device(int index);
 
