@@ -7,6 +7,14 @@
 namespace lockstep {
 namespace {
 
+// Tensor cores round differently from one generation to the next, and code for sm_75 splits their sums differently.
+std::string arithmetic_of_current_card(int index) {
+  const int major = gpu::card_attribute(index, cudaDevAttrComputeCapabilityMajor);
+  const int minor = gpu::card_attribute(index, cudaDevAttrComputeCapabilityMinor);
+  const bool runs_older_code = major >= 8 && gpu::kernel_architecture() < 80;
+  return "cuda-sm" + std::to_string(10 * major + minor) + (runs_older_code ? "-as-sm75" : "");
+}
+
 class CudaDevice : public Accelerator {
  public:
   explicit CudaDevice(int index)
@@ -14,9 +22,7 @@ class CudaDevice : public Accelerator {
         copy_stream_(gpu::make_stream()),
         operations_(queue_.stream()),
         copies_(copy_stream_.get()),
-        // Tensor cores round differently from one generation to the next.
-        arithmetic_("cuda-sm" + std::to_string(gpu::card_attribute(index, cudaDevAttrComputeCapabilityMajor)) +
-                    std::to_string(gpu::card_attribute(index, cudaDevAttrComputeCapabilityMinor))) {}
+        arithmetic_(arithmetic_of_current_card(index)) {}
 
   ~CudaDevice() override { cudaStreamSynchronize(copy_stream_.get()); }
 
