@@ -12,6 +12,7 @@
 #include "backend/cpu/limits.h"
 #include "backend/cpu/packed_experts.h"
 #include "backend/random_matrices.h"
+#include "base/thread_count.h"
 #include "placement/divided_experts.h"
 #include "placement/remote_experts.h"
 #include "planner/machine.h"

@@ -9,6 +9,7 @@
 
 #include "backend/cpu/limits.h"
 #include "base/stopwatch.h"
+#include "base/thread_count.h"
 #include "support/random_weights.h"
 
 namespace lockstep {

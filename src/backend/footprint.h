@@ -19,12 +19,9 @@ class Footprint {
   virtual void multiply(Scratch& /*scratch*/, View /*x*/, std::span<const Product> /*products*/) const {}
   virtual void attend(Scratch& /*scratch*/, const Attention& /*attention*/, View /*out*/) const {}
   virtual void select(Scratch& /*scratch*/, const Indexing& /*indexing*/, IndexView /*selection*/) const {}
-  // For `rows` rows over up to `experts` jobs, on an input of `tokens` tokens.
-  virtual void run_experts(Scratch& /*scratch*/, const ExpertLayout& /*layout*/, int64_t /*experts*/,
-                           int64_t /*tokens*/, int64_t /*rows*/) const {}
-  // Experts::mix, of the device's own `experts` experts.
-  virtual void mix(Scratch& /*scratch*/, const ExpertLayout& /*layout*/, int64_t /*experts*/, int64_t /*tokens*/,
-                   int64_t /*used*/) const {}
+  virtual void run_experts(Scratch& /*scratch*/, const ExpertLayout& /*layout*/, int64_t /*rows*/) const {}
+  // Experts::mix, of the device's own experts.
+  virtual void mix(Scratch& /*scratch*/, const ExpertLayout& /*layout*/, int64_t /*tokens*/, int64_t /*used*/) const {}
 };
 
 }  // namespace lockstep

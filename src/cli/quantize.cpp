@@ -3,6 +3,7 @@
 #include "backend/cpu/cpu_device.h"
 #include "base/log.h"
 #include "base/progress.h"
+#include "base/thread_count.h"
 #include "cli/commands.h"
 #include "cli/output.h"
 #include "cli/signals.h"

@@ -11,7 +11,7 @@ namespace {
 // Small enough that a piece is packed from the core's cache, and that all threads share even a single expert.
 constexpr int64_t kPieceBytes = 1 << 20;
 
-// A thread waits for the disk or packs 1 to 2 GB/s, so the most keep up with the fastest SSD.
+// A thread mostly waits for the disk, and the most keep enough reads under way for the fastest SSD.
 int64_t reading_threads(int64_t buffers) { return std::min<int64_t>(16, 2 * buffers); }
 
 int64_t piece_rows(const MatrixSource& source) {

@@ -5,18 +5,16 @@ namespace {
 
 class CountedExperts : public Experts {
  public:
-  CountedExperts(CountingDevice& device, const ExpertSources& sources)
-      : device_(device), layout_(sources), count_(sources.gate.groups) {}
+  CountedExperts(CountingDevice& device, const ExpertSources& sources) : device_(device), layout_(sources) {}
 
   void mix(View x, IndexView chosen, View /*weights*/, View /*out*/) override {
     device_.count_temporaries(
-        [&](Scratch& scratch) { device_.footprint().mix(scratch, layout_, count_, x.tokens, chosen.width); });
+        [&](Scratch& scratch) { device_.footprint().mix(scratch, layout_, x.tokens, chosen.width); });
   }
 
  private:
   CountingDevice& device_;
   ExpertLayout layout_;
-  int64_t count_;
 };
 
 }  // namespace

@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "base/split.h"
+#include "base/thread_count.h"
 #include "engine/draft_policy.h"
 
 namespace lockstep {

@@ -19,7 +19,7 @@ namespace {
 class CountedDivision : public Experts {
  public:
   CountedDivision(CountingDevice& device, CountingDevice& cpu, const ExpertSources& sources, int64_t& pinned_bytes)
-      : device_(device), cpu_(cpu), layout_(sources), count_(sources.gate.groups), pinned_bytes_(pinned_bytes) {}
+      : device_(device), cpu_(cpu), layout_(sources), pinned_bytes_(pinned_bytes) {}
 
   void mix(View x, IndexView chosen, View weights, View out) override {
     mix_beside(x, chosen, weights, out, [] {});
@@ -33,9 +33,8 @@ class CountedDivision : public Experts {
     pinned_bytes_ = std::max(pinned_bytes_, shape.pinned_bytes());
     other_work();
     for (CountingDevice* side : {&device_, &cpu_}) {
-      side->count_temporaries([&](Scratch& scratch) {
-        side->footprint().run_experts(scratch, layout_, count_, x.tokens, shape.wave_rows);
-      });
+      side->count_temporaries(
+          [&](Scratch& scratch) { side->footprint().run_experts(scratch, layout_, shape.wave_rows); });
     }
   }
 
@@ -43,7 +42,6 @@ class CountedDivision : public Experts {
   CountingDevice& device_;
   CountingDevice& cpu_;
   ExpertLayout layout_;
-  int64_t count_;
   int64_t& pinned_bytes_;
 };
 

@@ -36,7 +36,7 @@ TEST_P(FootprintOnCard, OfExperts) {
   const auto experts = card->load_experts(sources);
   experts->mix(arrays.random(tokens, 1, 4096, 1), arrays.put(random_choices(tokens, 8, 6, 2), 1, 6),
                arrays.random(tokens, 1, 6, 3), arrays.poisoned(tokens, 1, 4096));
-  footprint.mix(predicted(), ExpertLayout(sources), 8, tokens, 6);
+  footprint.mix(predicted(), ExpertLayout(sources), tokens, 6);
   expect_a_close_bound();
 }
 

@@ -28,14 +28,13 @@ class CpuFootprint : public Footprint {
   void select(Scratch& scratch, const Indexing& indexing, IndexView /*selection*/) const override {
     scratch.take<std::byte>(selection_scratch_bytes(indexing, threads_));
   }
-  void run_experts(Scratch& scratch, const ExpertLayout& layout, int64_t /*experts*/, int64_t /*tokens*/,
-                   int64_t rows) const override {
+  void run_experts(Scratch& scratch, const ExpertLayout& layout, int64_t rows) const override {
     scratch.take<std::byte>(expert_scratch_bytes(layout, rows));
   }
-  void mix(Scratch& scratch, const ExpertLayout& layout, int64_t experts, int64_t tokens, int64_t used) const override {
+  void mix(Scratch& scratch, const ExpertLayout& layout, int64_t tokens, int64_t used) const override {
     const int64_t rows = std::min(tokens * used, expert_wave_rows(layout));
     scratch.view(rows, 1, layout.width);
-    run_experts(scratch, layout, experts, tokens, rows);
+    run_experts(scratch, layout, rows);
   }
 
  private:

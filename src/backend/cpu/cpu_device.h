@@ -54,9 +54,6 @@ class CpuDevice : public HostDevice {
   int64_t arena_used_ = 0;
 };
 
-// The physical cores that this process may use, by its affinity and its cgroup's quota.
-int default_thread_count();
-
 std::unique_ptr<Device> make_cpu_device(int threads);
 std::unique_ptr<Footprint> make_cpu_footprint(int threads);
 

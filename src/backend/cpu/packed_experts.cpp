@@ -24,7 +24,7 @@ void PackedExperts::fetch(ExpertShares shares, Errand& /*meanwhile*/, const Use&
 bool PackedExperts::prepare_some() { return pack_some() || pin(memory_); }
 
 bool PackedExperts::pack_some() {
-  constexpr int64_t kBytesPerThread = 8 << 20;  // some 5 ms
+  constexpr int64_t kBytesPerThread = 8 << 20;  // a few milliseconds
   const int64_t most = ceil_div(kBytesPerThread * device_.workers().threads(), layout().bytes);
   std::vector<int32_t> missing;
   for (int32_t expert = 0; expert < count() && std::ssize(missing) < most; ++expert) {

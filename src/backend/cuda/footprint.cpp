@@ -43,13 +43,11 @@ class CudaFootprint : public Footprint {
     take(scratch, bytes + table_bytes(indexing.keys));
   }
 
-  void run_experts(Scratch& scratch, const ExpertLayout& layout, int64_t /*experts*/, int64_t /*tokens*/,
-                   int64_t rows) const override {
+  void run_experts(Scratch& scratch, const ExpertLayout& layout, int64_t rows) const override {
     take(scratch, gpu::expert_rows(layout, 0).bytes(rows));
   }
 
-  void mix(Scratch& scratch, const ExpertLayout& layout, int64_t /*experts*/, int64_t tokens,
-           int64_t used) const override {
+  void mix(Scratch& scratch, const ExpertLayout& layout, int64_t tokens, int64_t used) const override {
     take(scratch, gpu::mixed_tokens(layout, used).bytes(tokens));
   }
 

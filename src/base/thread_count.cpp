@@ -1,10 +1,11 @@
+#include "base/thread_count.h"
+
 #include <algorithm>
 #include <filesystem>
 #include <fstream>
 #include <set>
 #include <string>
 
-#include "backend/cpu/cpu_device.h"
 #include "base/cgroup.h"
 #include "base/topology.h"
 
