@@ -28,6 +28,10 @@ using ClientTools = std::map<std::string, ClientTool>;  // by qualified name
 constexpr std::string_view kFreeFormSchema =
     R"({"type": "object", "properties": {"input": {"type": "string"}}, "required": ["input"]})";
 
+std::string free_form_arguments(const std::string& input) {
+  return arguments_as_written(json_text({{"input", input}}));
+}
+
 // Arguments of another shape are passed on as they are, so that the tool's complaint reaches the model.
 std::string free_form_input(const std::string& arguments) {
   const std::vector<CallArgument> members = call_arguments(arguments);
@@ -77,9 +81,8 @@ void read_input_item(const Field& item, std::vector<Message>& messages) {
     append_text(assistant_turn(messages).reasoning,
                 text.empty() ? read_content(item["summary"], Role::Assistant) : text);
   } else if (type == "function_call" || type == "custom_tool_call") {
-    const std::string arguments = type == "function_call"
-                                      ? read_arguments(item["arguments"])
-                                      : arguments_as_written(json_text({{"input", item["input"].text()}}));
+    const std::string arguments =
+        type == "function_call" ? read_arguments(item["arguments"]) : free_form_arguments(item["input"].text());
     assistant_turn(messages).tool_calls.push_back(
         {item["call_id"].text(), qualified_name(item["namespace"].text(""), item["name"].text()), arguments});
   } else if (type == "function_call_output" || type == "custom_tool_call_output") {
@@ -254,8 +257,8 @@ class ResponseWriter : public ReplyWriter {
       const ClientTool tool = tool_of(part);
       item.update({{"call_id", part.call_id}, {"name", tool.name}});
       if (!tool.space.empty()) item["namespace"] = tool.space;
-      item.update(tool.is_free_form ? Json{{"type", "custom_tool_call"}, {"input", free_form_input(part.text)}}
-                                    : Json{{"type", "function_call"}, {"arguments", part.text}});
+      item["type"] = tool.is_free_form ? "custom_tool_call" : "function_call";
+      item[tool.is_free_form ? "input" : "arguments"] = tool.is_free_form ? free_form_input(part.text) : part.text;
     } else if (part.kind == ReplyPart::Kind::Content) {
       item.update({{"type", "message"}, {"role", "assistant"}, {"content", Json::array()}});
     } else {
