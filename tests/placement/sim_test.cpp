@@ -1,6 +1,7 @@
 #include <gtest/gtest.h>
 
 #include <cmath>
+#include <csignal>
 
 #include "backend/cpu/cpu_device.h"
 #include "support/errors.h"
@@ -18,7 +19,11 @@ TEST(Sim, HandsOutNaNsThatTheHostCannotRead) {
   float value = 0;
   sim.download(buffer.get(), &value, 4);
   EXPECT_TRUE(std::isnan(value));
-  EXPECT_DEATH(value = *reinterpret_cast<volatile float*>(buffer.get()), "");
+  const auto read_on_host = [&] {
+    std::signal(SIGSEGV, SIG_DFL);  // or a sanitizer would report it
+    value = *reinterpret_cast<volatile float*>(buffer.get());
+  };
+  EXPECT_DEATH(read_on_host(), "");
 }
 
 TEST(Sim, HasLimitedMemory) {
