@@ -161,14 +161,12 @@ def test_a_failed_allocation_gives_no_wrong_token(cold: Server, tmp_path: Path) 
         # Further arenas would reserve their address space before the limit is set.
         with Server(*arguments, environment={"MALLOC_ARENA_MAX": "1"}) as server:
             pid = server.process.pid
-            held = int(Path(f"/proc/{pid}/statm").read_text().split()[0]) * resource.getpagesize()
-            if held > 1 << 40:
+            if server.is_sanitized():
                 pytest.skip("sanitizers end the program when an allocation fails")
             connection = server.send("/health")
             connection.getresponse().read()
-            held = int(Path(f"/proc/{pid}/statm").read_text().split()[0]) * resource.getpagesize()
             usual = resource.prlimit(pid, resource.RLIMIT_AS)
-            resource.prlimit(pid, resource.RLIMIT_AS, (held + rng.randrange(SPARE_BYTES), usual[1]))
+            resource.prlimit(pid, resource.RLIMIT_AS, (server.address_space() + rng.randrange(SPARE_BYTES), usual[1]))
             try:
                 connection.request("POST", "/completion", json.dumps(request))
                 response = connection.getresponse()

@@ -118,6 +118,12 @@ class Server:
         assert answer.status == 200, answer.text
         return answer.json()
 
+    def address_space(self) -> int:
+        return int(Path(f"/proc/{self.process.pid}/statm").read_text().split()[0]) * os.sysconf("SC_PAGESIZE")
+
+    def is_sanitized(self) -> bool:
+        return self.address_space() > 1 << 40
+
     def metric(self, name: str) -> float:
         return float(re.findall(rf"^\w+:{name} (\S+)$", self.ask("/metrics").text, re.MULTILINE)[0])
 

@@ -180,4 +180,5 @@ def test_soak() -> None:
                 resident.append(resources(server)["kib"])
                 print(f"after {(quarter + 1) * total // 4} requests: {resources(server)}; at the start: {at_start}")
         # The first quarter fills the caches and the allocator's pools.
-        assert resident[-1] - resident[0] < 16 * 1024
+        # A sanitizer holds on to freed memory, and ASan looks for leaks itself when the server stops.
+        assert server.is_sanitized() or resident[-1] - resident[0] < 16 * 1024
