@@ -26,7 +26,8 @@ Rule reply_rule(TextRules& rules, ReplyStart start, int32_t line_feeds, Rule ans
 
 Rule named_call_rule(TextRules& rules, SchemaRules& values, Rule before_arguments, const ForcedTool& tool) {
   try {
-    if (tool.name.empty() || tool.name.find_first_of(" \t\r\n\"\\`<{") != std::string::npos) {
+    if (tool.name.empty() || tool.name.find_first_of(" \t\r\n\"\\`<{") != std::string::npos ||
+        has_reserved_text(tool.name)) {
       fail("a call cannot spell that name; use letters, digits, '_' and '-'");
     }
     const std::string_view schema = tool.parameters.empty() ? kNoArgumentsSchema : tool.parameters;

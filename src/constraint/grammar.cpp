@@ -1,7 +1,9 @@
 #include "constraint/grammar.h"
 
+#include <algorithm>
 #include <cassert>
 
+#include "base/ascii.h"
 #include "base/error.h"
 
 namespace lockstep {
@@ -81,6 +83,10 @@ std::vector<bool> Grammar::satisfiable_rules() const {
 
 void Grammar::require_satisfiable(Rule rule) const {
   if (!satisfiable_rules()[rule]) fail("no value satisfies the schema; look for conflicting bounds or endless nesting");
+}
+
+bool has_reserved_text(std::string_view text) {
+  return std::ranges::any_of(kReservedTexts, [&](std::string_view reserved) { return has_text(text, reserved); });
 }
 
 }  // namespace lockstep

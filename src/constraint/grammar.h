@@ -25,6 +25,8 @@ struct CountRange {
 // What an output parser acts on wherever it stands. A grammar may spell these out, but free text cannot hold them.
 inline constexpr std::string_view kReservedTexts[] = {"</think>", "<｜tool▁", "｜DSML｜", "<tool_call>",
                                                       "</tool_call>"};
+// A matcher keeps them out of free text only. Whoever spells a client's text with Grammar::text must look.
+bool has_reserved_text(std::string_view text);
 
 // Most tokens are plain text: whole characters, none of which ends a JSON string or begins a reserved text. Where a
 // grammar takes any plain text, the mask allows those tokens without matching them.

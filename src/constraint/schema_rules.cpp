@@ -1,6 +1,9 @@
 #include "constraint/schema_rules.h"
 
 #include <algorithm>
+#include <cassert>
+
+#include "text/utf8.h"
 
 namespace lockstep {
 namespace {
@@ -37,6 +40,20 @@ Rule json_number(TextRules& rules) {
       rules.sequence({rules.byte_among("eE"), rules.optional(rules.byte_among("+-")), rules.repeat(digit, {1, 2})});
   return rules.sequence({rules.optional(rules.text("-")), rules.choice({rules.text("0"), whole}),
                          rules.optional(fraction), rules.optional(exponent)});
+}
+
+// In JSON a reserved text lies within a string, where its first character can be written as an escape.
+std::string with_reserved_texts_escaped(std::string_view json) {
+  std::string escaped;
+  while (!json.empty()) {
+    const auto begins_here = [&](std::string_view reserved) { return json.starts_with(reserved); };
+    const bool escapes = std::ranges::any_of(kReservedTexts, begins_here);
+    const std::string_view first = json.substr(0, first_utf8_unit(json).length);
+    assert(!escapes || first == "<" || first == "｜");
+    escaped += !escapes ? first : first == "<" ? "\\u003c" : "\\uff5c";
+    json.remove_prefix(first.size());
+  }
+  return escaped;
 }
 
 std::vector<std::string> member_names(const ValueShape& shape) {
@@ -105,7 +122,7 @@ Rule SchemaRules::json_of(const ValueShape& shape, unsigned types) {
   if (shape.constants) {
     std::vector<std::string> texts;
     for (const ValueShape::Constant& constant : *shape.constants) {
-      if (constant.type & types) texts.push_back(constant.json);
+      if (constant.type & types) texts.push_back(with_reserved_texts_escaped(constant.json));
     }
     return rules_.one_of(std::move(texts));
   }
@@ -132,7 +149,7 @@ Rule SchemaRules::raw_string_of(const ValueShape& shape) {
   if (shape.constants) {
     std::vector<std::string> texts;
     for (const ValueShape::Constant& constant : *shape.constants) {
-      if (constant.type == ValueShape::String) texts.push_back(constant.string);
+      if (constant.type == ValueShape::String && !has_reserved_text(constant.string)) texts.push_back(constant.string);
     }
     return rules_.one_of(std::move(texts));
   }
@@ -175,7 +192,8 @@ Rule SchemaRules::object_of(const ValueShape& shape) {
   std::vector<Rule> listed;
   listed.reserve(shape.members.size());
   for (const ValueShape::Member& member : shape.members) {
-    listed.push_back(rules_.sequence({rules_.text(member.json_name), colon_, rule_for(member.value, Form::Json)}));
+    const Rule name = rules_.text(with_reserved_texts_escaped(member.json_name));
+    listed.push_back(rules_.sequence({name, colon_, rule_for(member.value, Form::Json)}));
   }
   Rule other = Grammar::kNever;
   if (shape.other_members) {
@@ -194,7 +212,7 @@ Rule SchemaRules::parameters_of(const ValueShape& shape) {
   std::vector<Rule> listed;
   listed.reserve(shape.members.size());
   for (const ValueShape::Member& member : shape.members) {
-    const bool fits_in_tag = member.name.find_first_of("\"\n") == std::string::npos;
+    const bool fits_in_tag = member.name.find_first_of("\"\n") == std::string::npos && !has_reserved_text(member.name);
     listed.push_back(fits_in_tag ? parameter(rules_.text(member.name), member.value) : Grammar::kNever);
   }
   Rule other = Grammar::kNever;

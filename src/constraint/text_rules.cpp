@@ -128,7 +128,11 @@ Rule TextRules::none_of(const std::vector<std::string>& names, const Characters&
   std::vector<Prefix> prefixes{{choice({})}};
   for (const std::string& name : names) {
     size_t at = 0;
+    std::string spelled;
     for (const std::string& character : characters_of(name)) {
+      // From here on it is free text, which cannot complete a reserved one.
+      spelled += character;
+      if (std::ranges::any_of(kReservedTexts, [&](std::string_view each) { return spelled.ends_with(each); })) break;
       at = prefixes[at].longer.try_emplace(character, prefixes.size()).first->second;
       if (at == prefixes.size()) prefixes.push_back({choice({})});
     }

@@ -336,6 +336,28 @@ TEST(JsonMask, NoParserTakesPartOfTheValueForMarkup) {
   }
 }
 
+TEST(ToolCallMask, NeverSpellsMarkupThatTheSchemaHolds) {
+  const Vocabulary vocabulary;
+  Random random(10);
+  const ForcedTool tool{"f", R"({"properties": {"｜DSML｜": {"const": 1},
+      "a": {"enum": ["</think>", "</｜DSML｜parameter>", "b"]},
+      "c": {"const": {"</tool_call>": "<｜tool▁call▁end｜>"}}}, "required": ["a", "c"]})"};
+  const Json schema = Json::parse(tool.parameters);
+  for (const char* name : {"deepseek-v3.1", "deepseek-v4", "qwen3"}) {
+    const ChatFormat format = *ChatFormat::choose(vocabulary.metadata, vocabulary.tokenizer, name);
+    const auto mask_for = [&](const ForcedTool& forced) {
+      return tool_call_mask(vocabulary.masks, format.call_syntax(), {&forced, 1}, false, ReplyStart::Content);
+    };
+    for (int walk = 0; walk < 8; ++walk) {
+      const std::string text = vocabulary.walk(*mask_for(tool), random);
+      const Message reply = parsed(format, ReplyStart::Content, true, text);
+      ASSERT_TRUE(reply.content.empty() && reply.tool_calls.size() == 1) << text;
+      EXPECT_TRUE(satisfies(Json::parse(reply.tool_calls[0].arguments), schema, schema)) << text;
+    }
+    EXPECT_ERROR(mask_for({"｜DSML｜"}), "cannot spell that name");
+  }
+}
+
 TEST(ToolCallMask, ThatIsOptionalAllowsTextAndThenOnlyItsTools) {
   const Vocabulary vocabulary;
   const CallSyntax syntax = ChatFormat::choose(vocabulary.metadata, vocabulary.tokenizer, "deepseek-v4")->call_syntax();
