@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/ascii.h"
 #include "base/error.h"
 #include "base/numbers.h"
 
@@ -19,10 +20,13 @@ void find_in_ggml(Function*& function, const char* name, TensorType type) {
   void* library = dlopen(kGgmlLibrary, RTLD_NOW | RTLD_LOCAL);
   function = library == nullptr ? nullptr : reinterpret_cast<Function*>(dlsym(library, name));
   if (function != nullptr) return;
+  const std::string_view cause = dlerror();
+  // The system's own words do not say why.
+  if (has_text(cause, "failed to map")) fail("{}: out of memory, or its disk is mounted noexec", cause);
   fail(
       "writing {} needs ggml's library {}, which comes with llama.cpp ({}); in a checkout scripts/setup "
       "installs it, or name its folder in LD_LIBRARY_PATH",
-      type_info(type).name, kGgmlLibrary, dlerror());
+      type_info(type).name, kGgmlLibrary, cause);
 }
 
 uint16_t float_to_bfloat(float finite) {
