@@ -77,10 +77,9 @@ DeviceOffer offer_card(const std::string& name, const std::vector<CudaCard>& car
 
 Machine survey_machine(const MachineChoice& choice, int threads) {
   std::vector<std::string> names = choice.accelerators.value_or(std::vector<std::string>());
-  const auto is_card = [](const std::string& name) { return number_after("CUDA", name).has_value(); };
   std::set<int> named_cards;
   for (const std::string& name : names) {
-    if (is_card(name)) named_cards.insert(*number_after("CUDA", name));
+    if (const std::optional<int> index = number_after("CUDA", name)) named_cards.insert(*index);
   }
   std::vector<CudaCard> cards;  // looking for them starts the driver, which takes a while
   if (!choice.accelerators || !named_cards.empty()) cards = find_cuda_cards(named_cards);
@@ -94,7 +93,7 @@ Machine survey_machine(const MachineChoice& choice, int threads) {
     if (std::ranges::count(names, name) > 1) fail("-dev names {:?} twice", name);
     if (const std::optional<int> number = number_after("sim", name)) {
       machine.devices.push_back(offer_sim(name, *number, choice, threads));
-    } else if (is_card(name)) {
+    } else if (number_after("CUDA", name)) {
       machine.devices.push_back(offer_card(name, cards, choice));
     } else {
       fail("there is no device {:?}; -dev takes none, or a list such as CUDA0,CUDA1 or sim0,sim1", name);

@@ -58,7 +58,7 @@ void upload_packed(Queue& queue, const MatrixSource& source, std::byte* to, int6
   int64_t filled = 0;
   const int64_t tiles = tile_count(source.rows);
   const int64_t run_tiles = std::max<int64_t>(1, kTaskBytes / bytes);
-  const int64_t most_threads = std::min(default_thread_count(), 16);
+  static const int64_t most_threads = std::min(default_thread_count(), 16);  // which reads a file for each core
   ThreadPool workers(static_cast<int>(std::min(most_threads, 1 + source.groups * tiles * bytes / (4 * kTaskBytes))));
   const auto send = [&] {
     std::byte* staged = queue.staging(filled);
