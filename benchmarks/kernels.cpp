@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <set>
 #include <string>
+#include <tuple>
 
 #include "backend/cpu/limits.h"
 #include "base/stopwatch.h"
@@ -14,6 +15,8 @@
 
 namespace lockstep {
 namespace {
+
+constexpr int64_t kScratchBytes = 1 << 30;  // without room, an operation would allocate each time
 
 // The median time of half a second's tries, and what one try has to do.
 template <class Operation>
@@ -66,32 +69,45 @@ void time_products(CpuDevice& device, const CpuLimits& limits, TensorType type) 
 
 std::vector<std::byte*> random_pages(CpuDevice& device, test::Random& random, TensorType type, int64_t width,
                                      int64_t rows) {
+  constexpr int64_t kRandomRows = 1024;  // which then repeat
   std::vector<std::byte*> pages(rows / kPageRows);
   for (std::byte*& page : pages) page = device.scratch().take<std::byte>(kPageRows * cached_row_bytes(type, width));
-  std::vector<RowRange> ranges(rows);
-  for (int64_t row = 0; row < rows; ++row) ranges[row] = {pages.data(), row, 1};
-  device.store(random_view(device, random, rows, 1, width), {type, width, ranges});
+  std::vector<RowRange> ranges(kRandomRows);
+  const View values = random_view(device, random, kRandomRows, 1, width);
+  for (int64_t first = 0; first < rows; first += kRandomRows) {
+    for (int64_t row = 0; row < kRandomRows; ++row) ranges[row] = {pages.data(), first + row, 1};
+    device.store(values, {type, width, ranges});
+  }
   return pages;
 }
 
-void time_attention(CpuDevice& device, const CpuLimits& limits, int64_t heads, int64_t groups) {
+// Over several layers in turn, since in a model the rows come from memory.
+void time_attention(CpuDevice& device, const CpuLimits& limits, int64_t heads, int64_t groups, int64_t key_width) {
   constexpr int64_t kDepth = 4096;
-  const int64_t key_width = groups == 0 ? 576 : 128;
   const int64_t row_width = std::max<int64_t>(groups, 1) * key_width;
   for (const TensorType type : {TensorType::F16, TensorType::Q8_0}) {
     test::Random random(1);
+    device.scratch().reserve(kScratchBytes);
     const Scratch::Scope scope(device.scratch());
-    const std::vector<std::byte*> pages = random_pages(device, random, type, row_width, kDepth);
-    std::vector<RowRange> ranges(64);
+    const int64_t layers = ceil_div(100 << 20, kDepth * cached_row_bytes(type, row_width));
+    const std::vector<std::byte*> pages = random_pages(device, random, type, row_width, layers * kDepth);
 
-    fmt::print("{:3} heads, {} groups, {:4}", heads, groups, type_info(type).name);
+    fmt::print("{:3} heads of {:3}, {} groups, {:4}", heads, key_width, groups, type_info(type).name);
+    int64_t next = 0;
     for (const int64_t tokens : {1, 8, 64}) {
-      for (int64_t t = 0; t < tokens; ++t) ranges[t] = {pages.data(), 0, kDepth - tokens + t + 1};
-      const CachedRows rows{type, row_width, std::span(ranges).first(tokens)};
-      const Attention attention{random_view(device, random, tokens, heads, key_width), 0.1f, rows,
-                                groups == 0 ? CachedRows{} : rows};
+      const auto next_layer = [&](std::vector<RowRange>& ranges) {
+        const int64_t first = next++ % layers * kDepth;
+        for (int64_t t = 0; t < tokens; ++t) ranges[t] = {pages.data(), first, kDepth - tokens + t + 1};
+        return CachedRows{type, row_width, ranges};
+      };
+      std::vector<RowRange> keys(tokens);
+      std::vector<RowRange> values(tokens);
+      const View queries = random_view(device, random, tokens, heads, key_width);
       const View out = device.scratch().view(tokens, heads, groups == 0 ? 512 : key_width);
-      print_rate(limits, median_time(device, [&] { device.attend(attention, out); }));
+      print_rate(
+          limits, median_time(device, [&] {
+            device.attend({queries, 0.1f, next_layer(keys), groups == 0 ? CachedRows{} : next_layer(values)}, out);
+          }));
     }
     fmt::print("\n");
   }
@@ -103,6 +119,7 @@ void time_indexer(CpuDevice& device, const CpuLimits& limits, int64_t depth) {
   constexpr int64_t kWidth = 128;
   constexpr int64_t kKept = 512;
   test::Random random(1);
+  device.scratch().reserve(kScratchBytes);
   const Scratch::Scope scope(device.scratch());
   const std::vector<std::byte*> pages = random_pages(device, random, TensorType::F16, kWidth, depth);
   fmt::print("{:6} rows", depth);
@@ -130,8 +147,8 @@ void run_benchmarks(int threads, const std::set<std::string>& only) {
   }
   if (!only.empty() && !only.contains("attention")) return;
   fmt::println("Attention over 4,096 rows, at 1, 8 and 64 tokens (0 groups is latent attention):");
-  for (const auto& [heads, groups] : {std::pair{128, 0}, {16, 0}, {32, 8}})
-    time_attention(device, limits, heads, groups);
+  for (const auto& [heads, groups, width] : {std::tuple{128, 0, 576}, {16, 0, 576}, {32, 8, 128}, {9, 3, 64}})
+    time_attention(device, limits, heads, groups, width);
   fmt::println("The indexer, at 1, 8 and 64 tokens:");
   for (const int64_t depth : {1024, 8192, 32768, 131072}) time_indexer(device, limits, depth);
 }

@@ -27,6 +27,7 @@ constexpr AttentionCase kAttentionCases[] = {
     {"latent, long", 3, 0, 72, 64, 4500, 2},
     {"latent, selected", 4, 0, 40, 32, 200, 70, 0, 150},
     {"grouped", 6, 2, 64, 64, 270, 40},
+    {"grouped, more heads than a run takes", 14, 2, 128, 96, 1100, 3},
     {"grouped, odd widths", 3, 3, 22, 22, 131, 131},
     {"window, history and sinks", 8, 0, 96, 96, 60, 60, 48, 12, true},
     {"window over two tiles", 64, 0, 512, 512, 400, 3, 128, 140, true},
@@ -111,7 +112,7 @@ TEST_P(DeviceTest, AttendsAsTheReferenceDoes) {
 
 TEST_P(DeviceTest, AttendsWithTheSameBitsInAnyBatchOnAnyThreads) {
   for (const AttentionCase& c : kAttentionCases) {
-    for (const TensorType type : {TensorType::F32, TensorType::F16}) {
+    for (const TensorType type : kCacheTypes) {
       const AttentionProblem problem(random, c, type);
       const std::vector<float> all = on_device(problem.tokens(0, c.tokens), 1);
       const int64_t size = c.heads * c.value_width;

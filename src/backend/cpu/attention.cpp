@@ -13,9 +13,10 @@ struct AttentionPlan {
   TileShape shape;
   AttentionKernel kernel;
   AttentionKernel::Sizes sizes;
-  int64_t groups;
   int64_t group_heads;
+  int64_t heads;
   int64_t block_queries;  // the most in a block
+  int64_t tile_bytes;
   int64_t worker_bytes;
   int64_t spread_queries;  // the most that are run with their tiles spread over the threads
   int64_t round_tiles;     // of each of those, at a time
@@ -27,28 +28,58 @@ struct AttentionPlan {
     // Scaling rows to 16 bits pays only where many heads share them, and an F32 cache asks for full precision.
     kernel = attention_kernel(shared && keys.type != TensorType::F32 ? Multiplier::Int16 : Multiplier::Float);
     sizes = kernel.sizes(shape);
-    groups = shared ? 1 : attention.values.width / out.width;
-    group_heads = out.heads / groups;
+    shape.groups = shared ? 1 : attention.values.width / out.width;
+    heads = out.heads;
+    group_heads = heads / shape.groups;
     block_queries = std::min(out.tokens * group_heads, std::max(group_heads, kBlockQueries));
-    worker_bytes = sizes.tile_bytes + block_queries * (sizes.query_bytes + softmax_bytes());
-    spread_queries = threads == 1 ? 0 : std::min<int64_t>(out.tokens, ceil_div(4 * threads, groups)) * out.heads;
-    round_tiles = 8 * threads;
+    tile_bytes = shape.has_own_values() ? kernel.in_place_bytes(shape, out.heads) : sizes.tile_bytes;
+    worker_bytes = tile_bytes + std::max(block_queries, out.heads) * (sizes.query_bytes + sizes.softmax_bytes);
+    spread_queries = threads == 1 ? 0 : std::min<int64_t>(out.tokens, 4 * threads) * out.heads;
+    // Small results allow long rounds, with fewer barriers.
+    round_tiles = std::clamp<int64_t>((1 << 20) / std::max<int64_t>(partial_bytes(), 1), 8, 128) * threads;
   }
 
-  int64_t softmax_bytes() const { return sizes.softmax_floats * 4; }
-  int64_t partial_bytes() const { return std::min(block_queries, spread_queries) * softmax_bytes(); }
+  int64_t partial_bytes() const {
+    return std::min(std::max(block_queries, heads), spread_queries) * sizes.softmax_bytes;
+  }
   int64_t spread_bytes() const {
-    return spread_queries * (sizes.query_bytes + softmax_bytes()) + round_tiles * partial_bytes();
+    return spread_queries * (sizes.query_bytes + sizes.softmax_bytes) + round_tiles * partial_bytes();
   }
 };
 
-// One group's heads of some tokens whose lists each begin with the one before, so that they can share tiles.
+// One group's heads of some tokens whose lists each begin with the one before, so that they can share tiles. Or
+// all heads of a token that has no such neighbour.
 struct Block {
   int64_t first_token;
   int64_t tokens;
   int64_t group;
+  int64_t groups;
   int64_t tiles;
 };
+
+struct Piece {
+  int64_t block;
+  int64_t tile;
+};
+
+// A tile's groups follow one another, since they lie side by side in the same rows.
+std::vector<Piece> list_pieces(std::span<const Block> blocks) {
+  std::vector<Piece> pieces;
+  for (int64_t tile = 0; tile < std::ranges::max(blocks, {}, &Block::tiles).tiles; ++tile) {
+    for (int64_t b = 0; b < std::ssize(blocks); ++b) {
+      if (tile < blocks[b].tiles) pieces.push_back({b, tile});
+    }
+  }
+  return pieces;
+}
+
+// The addresses of consecutive rows, from row `first` of the range on.
+void find_rows(const RowRange& range, int64_t row_size, int64_t first, std::span<const std::byte*> found) {
+  for (int64_t i = 0; i < std::ssize(found);) {
+    const int64_t page_end = std::min(std::ssize(found), i + kPageRows - (range.first + first + i) % kPageRows);
+    for (const std::byte* row = range.row(first + i, row_size); i < page_end; row += row_size) found[i++] = row;
+  }
+}
 
 class AttentionRun {
  public:
@@ -71,13 +102,15 @@ class AttentionRun {
  private:
   struct Queries {
     std::byte* prepared;
-    float* softmaxes;
+    Softmaxes softmaxes;
   };
 
-  int64_t query_count(const Block& block) const { return block.tokens * plan_.group_heads; }
+  bool works_in_place(int64_t tokens) const { return tokens == 1 && plan_.shape.has_own_values(); }
+  int64_t head_count(const Block& block) const { return block.groups * plan_.group_heads; }
+  int64_t query_count(const Block& block) const { return block.tokens * head_count(block); }
   std::byte* tile_of(int worker) const { return space_ + worker * plan_.worker_bytes; }
   Queries queries_at(std::byte* memory, int64_t count) const {
-    return {memory, reinterpret_cast<float*>(memory + count * plan_.sizes.query_bytes)};
+    return {memory, {memory + count * plan_.sizes.query_bytes, plan_.sizes.softmax_bytes}};
   }
 
   bool extends_previous_list(int64_t t) const {
@@ -89,14 +122,16 @@ class AttentionRun {
   }
 
   std::vector<Block> make_blocks() const {
-    const int64_t tokens_to_fill_threads = ceil_div(out_.tokens * plan_.groups, 4 * device_.workers().threads());
+    const int64_t tokens_to_fill_threads = ceil_div(out_.tokens * plan_.shape.groups, 4 * device_.workers().threads());
     const int64_t most =
         std::min(plan_.block_queries / plan_.group_heads, std::max(tokens_to_fill_threads, 64 / plan_.group_heads));
     std::vector<Block> blocks;
     for (int64_t first = 0, end = 0; first < out_.tokens; first = end) {
       for (++end; end < out_.tokens && end - first < most && extends_previous_list(end);) ++end;
       const int64_t tiles = ceil_div(attention_.list_length(end - 1), kAttentionTile);
-      for (int64_t group = 0; group < plan_.groups; ++group) blocks.push_back({first, end - first, group, tiles});
+      const int64_t groups = works_in_place(end - first) ? plan_.shape.groups : 1;
+      for (int64_t group = 0; group < plan_.shape.groups; group += groups)
+        blocks.push_back({first, end - first, group, groups, tiles});
     }
     return blocks;
   }
@@ -108,7 +143,7 @@ class AttentionRun {
     device_.work().products_of(plan_.kernel.multiplier) +=
         static_cast<double>(pairs * out_.heads * (shape.key_width + shape.value_width));
     // Tokens of one sequence see mostly the same rows, so only the longest list is sure to be read.
-    const int64_t row_size = cached_row_bytes(shape.key_type, shape.key_width * plan_.groups) +
+    const int64_t row_size = cached_row_bytes(shape.key_type, shape.key_width * plan_.shape.groups) +
                              (shape.shared ? 0 : cached_row_bytes(shape.value_type, attention_.values.width));
     int64_t longest = 0;
     for (const Block& block : blocks)
@@ -116,125 +151,122 @@ class AttentionRun {
     device_.work().bytes += static_cast<double>(longest * row_size);
   }
 
-  // Calls visit(token, head, index) for each of the block's queries.
+  // Calls visit(token, head, index) for the block's queries of one of its heads.
   template <class Visit>
-  void for_each_query(const Block& block, const Visit& visit) const {
+  void for_each_query(const Block& block, int64_t head, const Visit& visit) const {
     for (int64_t t = 0; t < block.tokens; ++t) {
-      for (int64_t h = 0; h < plan_.group_heads; ++h) {
-        visit(block.first_token + t, block.group * plan_.group_heads + h, t * plan_.group_heads + h);
-      }
+      visit(block.first_token + t, block.group * plan_.group_heads + head, t * head_count(block) + head);
     }
   }
 
-  void clear(float* softmax, const float* sink) const {
-    std::fill_n(softmax, plan_.sizes.softmax_floats, 0.0f);
-    softmax[0] = sink != nullptr ? *sink : -INFINITY;
-    softmax[1] = sink != nullptr ? 1 : 0;
-  }
-
-  void begin(const Block& block, Queries queries) const {
-    for_each_query(block, [&](int64_t token, int64_t head, int64_t index) {
+  void begin(const Block& block, int64_t block_head, Queries queries) const {
+    for_each_query(block, block_head, [&](int64_t token, int64_t head, int64_t index) {
       plan_.kernel.prepare_query(plan_.shape, attention_.queries.at(token, head), attention_.scale,
                                  queries.prepared + index * plan_.sizes.query_bytes);
-      clear(queries.softmaxes + index * plan_.sizes.softmax_floats,
-            attention_.sinks != nullptr ? attention_.sinks + head : nullptr);
+      queries.softmaxes[index] = attention_.sinks != nullptr ? Softmax{attention_.sinks[head], 1} : Softmax{};
     });
   }
 
-  void finish(const Block& block, Queries queries) const {
-    for_each_query(block, [&](int64_t token, int64_t head, int64_t index) {
-      const float* softmax = queries.softmaxes + index * plan_.sizes.softmax_floats;
-      const float factor = 1 / softmax[1];
-      float* to = out_.at(token, head);
-      for (int64_t c = 0; c < out_.width; ++c) to[c] = softmax[kSoftmaxValues + c] * factor;
+  void finish(const Block& block, int64_t block_head, Queries queries) const {
+    for_each_query(block, block_head, [&](int64_t token, int64_t head, int64_t index) {
+      plan_.kernel.finish(plan_.shape, queries.softmaxes[index], out_.at(token, head));
     });
-  }
-
-  TileRows rows_of(int64_t token, int64_t tile) const {
-    const int64_t key_size = cached_row_bytes(plan_.shape.key_type, plan_.shape.key_width * plan_.groups);
-    const int64_t value_size = cached_row_bytes(plan_.shape.value_type, attention_.values.width);
-    const int32_t* selection = attention_.selects(token) ? attention_.selection.at(token) : nullptr;
-    const int64_t window = attention_.window.count(token);
-    TileRows rows;
-    rows.count = visible_in(token, tile);
-    for (int64_t i = 0; i < rows.count; ++i) {
-      const int64_t place = tile * kAttentionTile + i;
-      if (place < window) {
-        rows.keys[i] = attention_.window.ranges[token].row(place, key_size);
-        continue;
-      }
-      const int64_t index = selection != nullptr ? selection[place - window] : place - window;
-      rows.keys[i] = attention_.history.ranges[token].row(index, key_size);
-      if (!plan_.shape.shared) rows.values[i] = attention_.values.ranges[token].row(index, value_size);
-    }
-    return rows;
   }
 
   int64_t visible_in(int64_t token, int64_t tile) const {
     return std::clamp<int64_t>(attention_.list_length(token) - tile * kAttentionTile, 0, kAttentionTile);
   }
 
+  // The last token's list holds those of the others.
+  TileRows rows_of(const Block& block, int64_t tile) const {
+    const int64_t token = block.first_token + block.tokens - 1;
+    TileRows rows;
+    rows.count = visible_in(token, tile);
+    rows.group = block.group;
+    const int64_t key_size = cached_row_bytes(plan_.shape.key_type, plan_.shape.key_width * plan_.shape.groups);
+    const int64_t start = tile * kAttentionTile;
+    const int64_t window = attention_.window.count(token);
+    const int64_t from_window = std::clamp<int64_t>(window - start, 0, rows.count);
+    if (from_window > 0)
+      find_rows(attention_.window.ranges[token], key_size, start, {rows.keys, rows.keys + from_window});
+    if (from_window == rows.count) return rows;
+
+    const auto find_history = [&](const RowRange& range, int64_t row_size, const std::byte** found) {
+      const std::span rest(found + from_window, found + rows.count);
+      const int64_t first = start + from_window - window;
+      if (!attention_.selects(token)) return find_rows(range, row_size, first, rest);
+      std::transform(attention_.selection.at(token) + first, attention_.selection.at(token) + first + rest.size(),
+                     rest.begin(), [&](int32_t index) { return range.row(index, row_size); });
+    };
+    find_history(attention_.history.ranges[token], key_size, rows.keys);
+    if (plan_.shape.has_own_values()) {
+      find_history(attention_.values.ranges[token], cached_row_bytes(plan_.shape.value_type, attention_.values.width),
+                   rows.values);
+    }
+    return rows;
+  }
+
   void attend_tile(const Block& block, int64_t tile, Queries queries, int worker) const {
-    TileShape shape = plan_.shape;
-    shape.group = block.group;
-    plan_.kernel.prepare_tile(shape, rows_of(block.first_token + block.tokens - 1, tile), tile_of(worker));
+    const TileRows rows = rows_of(block, tile);
+    if (works_in_place(block.tokens)) {
+      return plan_.kernel.attend_in_place(plan_.shape, rows, queries.prepared, plan_.group_heads, queries.softmaxes,
+                                          tile_of(worker));
+    }
+    plan_.kernel.prepare_tile(plan_.shape, rows, tile_of(worker));
     for (int64_t first = 0, end = 0; first < block.tokens; first = end) {
       const int64_t visible = visible_in(block.first_token + first, tile);
       for (++end; end < block.tokens && visible_in(block.first_token + end, tile) == visible;) ++end;
       if (visible == 0) continue;
       const int64_t index = first * plan_.group_heads;
-      plan_.kernel.attend(shape, tile_of(worker), visible, queries.prepared + index * plan_.sizes.query_bytes,
-                          (end - first) * plan_.group_heads, queries.softmaxes + index * plan_.sizes.softmax_floats);
+      plan_.kernel.attend(plan_.shape, tile_of(worker), visible, queries.prepared + index * plan_.sizes.query_bytes,
+                          (end - first) * plan_.group_heads, queries.softmaxes.from(index));
     }
   }
 
   void run_whole(const Block& block, int worker) const {
-    const Queries queries = queries_at(tile_of(worker) + plan_.sizes.tile_bytes, query_count(block));
-    begin(block, queries);
+    const Queries queries = queries_at(tile_of(worker) + plan_.tile_bytes, query_count(block));
+    for (int64_t head = 0; head < head_count(block); ++head) begin(block, head, queries);
     for (int64_t tile = 0; tile < block.tiles; ++tile) attend_tile(block, tile, queries, worker);
-    finish(block, queries);
+    for (int64_t head = 0; head < head_count(block); ++head) finish(block, head, queries);
   }
 
   // For decoding: threads make tiles' softmaxes from scratch, which are then folded in order, as run_whole folds them.
   void run_spread(std::span<const Block> blocks) const {
-    ThreadPool& workers = device_.workers();
-    std::byte* memory = tile_of(workers.threads());
+    std::byte* memory = tile_of(device_.workers().threads());
     std::vector<Queries> queries;
-    struct Piece {
-      int64_t block;
-      int64_t tile;
-    };
-    std::vector<Piece> pieces;
-    for (int64_t b = 0; b < std::ssize(blocks); ++b) {
-      queries.push_back(queries_at(memory, query_count(blocks[b])));
-      memory += query_count(blocks[b]) * (plan_.sizes.query_bytes + plan_.softmax_bytes());
-      for (int64_t tile = 0; tile < blocks[b].tiles; ++tile) pieces.push_back({b, tile});
+    std::vector<std::pair<int64_t, int64_t>> heads;  // a block's number, and one of its heads
+    for (const Block& block : blocks) {
+      for (int64_t head = 0; head < head_count(block); ++head) heads.emplace_back(queries.size(), head);
+      queries.push_back(queries_at(memory, query_count(block)));
+      memory += query_count(block) * (plan_.sizes.query_bytes + plan_.sizes.softmax_bytes);
     }
-    const auto partial = [&](int64_t piece, int64_t query) {
-      return reinterpret_cast<float*>(memory + piece * plan_.partial_bytes()) + query * plan_.sizes.softmax_floats;
+    const auto partials_of = [&](int64_t piece) {
+      return Softmaxes{memory + piece * plan_.partial_bytes(), plan_.sizes.softmax_bytes};
     };
-    const int64_t block_cost = plan_.group_heads * plan_.shape.key_width;
+    const auto for_each_head = [&](int64_t cost, const auto& visit) {
+      device_.for_each(std::ssize(heads), cost, [&](int64_t i) { visit(heads[i].first, heads[i].second); });
+    };
 
-    device_.for_each(std::ssize(blocks), block_cost, [&](int64_t b) { begin(blocks[b], queries[b]); });
+    for_each_head(plan_.shape.key_width, [&](int64_t b, int64_t head) { begin(blocks[b], head, queries[b]); });
+    const std::vector<Piece> pieces = list_pieces(blocks);
     for (int64_t first = 0; first < std::ssize(pieces); first += plan_.round_tiles) {
       const auto round = std::span(pieces).subspan(first, std::min(plan_.round_tiles, std::ssize(pieces) - first));
-      workers.run(std::ssize(round), [&](int64_t i, int worker) {
-        const Block& block = blocks[round[i].block];
-        for (int64_t query = 0; query < query_count(block); ++query) clear(partial(i, query), nullptr);
-        attend_tile(block, round[i].tile, {queries[round[i].block].prepared, partial(i, 0)}, worker);
+      device_.workers().run(std::ssize(round), [&](int64_t i, int worker) {
+        const auto [b, tile] = round[i];
+        for (int64_t query = 0; query < query_count(blocks[b]); ++query) partials_of(i)[query] = {};
+        attend_tile(blocks[b], tile, {queries[b].prepared, partials_of(i)}, worker);
       });
-      device_.for_each(plan_.group_heads, std::ssize(round) * plan_.sizes.softmax_floats, [&](int64_t head) {
+      for_each_head(std::ssize(round) * out_.width / std::ssize(blocks), [&](int64_t b, int64_t head) {
         for (int64_t i = 0; i < std::ssize(round); ++i) {
-          const Block& block = blocks[round[i].block];
-          for (int64_t t = 0, query = head; t < block.tokens; ++t, query += plan_.group_heads) {
-            if (visible_in(block.first_token + t, round[i].tile) == 0) continue;
-            plan_.kernel.fold(plan_.shape, partial(i, query),
-                              queries[round[i].block].softmaxes + query * plan_.sizes.softmax_floats);
-          }
+          if (round[i].block != b) continue;
+          for_each_query(blocks[b], head, [&](int64_t, int64_t, int64_t query) {
+            const Softmax& part = partials_of(i)[query];
+            if (part.has_values) plan_.kernel.fold(plan_.shape, part, queries[b].softmaxes[query]);
+          });
         }
+        if (&round.back() == &pieces.back()) finish(blocks[b], head, queries[b]);
       });
     }
-    device_.for_each(std::ssize(blocks), block_cost, [&](int64_t b) { finish(blocks[b], queries[b]); });
   }
 
   CpuDevice& device_;

@@ -8,6 +8,8 @@
 #define LOCKSTEP_ATTENTION_TILE_INL_H
 #endif
 
+#include <utility>
+
 #include "backend/cpu/kernels/attention_formats-inl.h"
 #include "backend/cpu/kernels/cached_rows-inl.h"
 
@@ -19,6 +21,7 @@ namespace lockstep::HWY_NAMESPACE {
 constexpr int kPanelVectors = kHas32Registers ? 4 : 2;
 constexpr int kPanelColumns = kPanelVectors * kLanes;
 constexpr int kMostQueries = 6;  // whose sums for one panel fill the registers
+constexpr int kBatchRows = 4;    // encoded together
 
 // Where everything lies in a prepared query and a prepared tile, in words. A 16-bit word of a query or key holds two
 // columns that are kLanes apart, and one of the values holds two neighbouring rows.
@@ -27,8 +30,8 @@ struct TileLayout {
   static constexpr int kParts = 2;
   static constexpr int64_t kQueryHeader = 16;                // each part's factor
   static constexpr int64_t kKeys = kParts * kAttentionTile;  // before them, each part's factor for each row
-  static constexpr int64_t kValueDepth = kAttentionTile / Format::kWordValues;
-  static constexpr int kBatchRows = 4;  // encoded together
+  // The spare row keeps a cached row's share of each panel out of the same cache set.
+  static constexpr int64_t kValueStride = kAttentionTile / Format::kWordValues + 1;
 
   int64_t part_columns[kParts];
   int64_t part_words[kParts];
@@ -47,13 +50,12 @@ struct TileLayout {
     key_words = part_words[0] + part_words[1];
     value_columns = round_up(shape.value_width, kPanelColumns);
     values = kKeys + key_words * kAttentionTile;
-    decoded_rows = values + kValueDepth * value_columns;
+    decoded_rows = values + kValueStride * value_columns;
     decoded_stride = round_up(std::max(shape.key_width, shape.value_width) + 64, 16);
     end = decoded_rows + kBatchRows * decoded_stride;
   }
 
   int64_t query_words() const { return kQueryHeader + round_up(key_words, 16); }
-  int64_t softmax_floats() const { return kSoftmaxValues + value_columns; }
 };
 
 template <class Format>
@@ -89,123 +91,132 @@ HWY_INLINE void store_transposed(const Words (&rows)[4], int32_t* out) {
                                                          : hn::InterleaveUpper(kI64, two_rows(0), two_rows(2)));
     [&]<int... kBlock>(std::integer_sequence<int, kBlock...>) HWY_ATTR {
       (hn::Store(hn::ExtractBlock<kBlock>(blocks), kFour, out + (4 * kBlock + word) * kPanelColumns), ...);
-    }(std::make_integer_sequence<int, kLanes / 4>());
+    }
+    (std::make_integer_sequence<int, kLanes / 4>());
   }
 }
 
-// Fills a tile, four rows at a time. Rows are filled up with zeros to a whole panel. Columns past a value's width hold
-// whatever bits the buffer had, and reach only columns of the result that nothing reads.
-template <class Format>
-class TileWriter {
- public:
-  TileWriter(const TileShape& shape, const TileRows& rows, std::byte* tile)
-      : shape_(shape), layout_(shape), rows_(rows), words_(reinterpret_cast<int32_t*>(tile)) {}
+// Some columns of a panel's worth of cached rows.
+struct PartSource {
+  TensorType type;
+  const std::byte* const* rows;
+  int64_t count;  // of rows; zeros stand in for the rest
+  int64_t first_column;
+  int64_t columns;
+};
 
-  HWY_INLINE void write() const {
-    const int64_t first_key = shape_.group * shape_.key_width;
-    const int64_t first_value = shape_.group * shape_.value_width;
-    const bool has_values = !shape_.shared && shape_.value_width > 0;  // of their own, which are always floats
-    constexpr int64_t kAhead = 2 * kRows;
-    for (int64_t first = 0; first < round_up(rows_.count, kPanelColumns); first += kRows) {
-      // Selected rows, and one group's columns of wide rows, are no stream that the hardware would follow.
-      for (int64_t row = first + kAhead; row < std::min(rows_.count, first + kAhead + kRows); ++row) {
-        prefetch_cached(shape_.key_type, rows_.keys[row], first_key, shape_.key_width);
-        if (has_values) prefetch_cached(shape_.value_type, rows_.values[row], first_value, shape_.value_width);
-      }
-      int32_t* keys =
-          words_ + Layout::kKeys + first / kPanelColumns * kPanelColumns * layout_.key_words + first % kPanelColumns;
-      int32_t* values = words_ + layout_.values + first / Format::kWordValues * kPanelColumns;
-      auto* factors = reinterpret_cast<float*>(words_) + first;
-      write_part({shape_.key_type, rows_.keys, first, first_key, layout_.part_columns[0]},
-                 {factors, keys, values, shape_.shared ? layout_.value_columns : 0});
-      write_part({shape_.key_type, rows_.keys, first, first_key + layout_.part_columns[0], layout_.part_columns[1]},
-                 {factors + kAttentionTile, keys + layout_.part_words[0] * kPanelColumns, nullptr, 0});
-      write_part({shape_.value_type, rows_.values, first, first_value, has_values ? shape_.value_width : 0},
-                 {factors, nullptr, values, layout_.value_columns});
-    }
+// Columns past a value's width keep whatever bits the buffer had, and reach only columns of the result that nothing
+// reads.
+struct PartTarget {
+  float* factors;
+  int32_t* keys;  // or null
+  int32_t* values;
+  int64_t value_columns;
+  int64_t value_stride;  // in rows of words, from one panel to the next
+  float* decoded;        // room for kBatchRows rows
+  int64_t decoded_stride;
+};
+
+template <class Format, class Value>
+HWY_INLINE void encode_rows(const Value* const (&rows)[kBatchRows], int64_t first, int64_t columns,
+                            const PartTarget to) {
+  constexpr int kValues = Format::kWordValues;
+  Floats factors[kBatchRows];
+  LOCKSTEP_UNROLL for (int row = 0; row < kBatchRows; ++row) {
+    const float length = Format::length([&](int64_t i) HWY_ATTR { return load_values(rows[row] + i); }, columns);
+    factors[row] = hn::Set(kF32, Format::kLength / length);
+    to.factors[first + row] = length * (1 / Format::kLength);
   }
-
- private:
-  using Layout = TileLayout<Format>;
-  static constexpr int kRows = Layout::kBatchRows;
-
-  struct Source {
-    TensorType type;
-    const std::byte* const* rows;
-    int64_t first_row;
-    int64_t first_column;
-    int64_t columns;
-  };
-  struct Target {
-    float* factors;
-    int32_t* keys;  // or null
-    int32_t* values;
-    int64_t value_columns;
-  };
-
-  // Halves are read where they lie. Anything else is decoded first.
-  HWY_NOINLINE HWY_FLATTEN void write_part(const Source& from, const Target& to) const {
-    if (from.columns == 0) return;
-    const int64_t count = std::clamp<int64_t>(rows_.count - from.first_row, 0, kRows);
-    const int64_t padded = round_up(from.columns, kPaddedColumns);
-    if (from.type == TensorType::F16 && count == kRows && padded == from.columns) {
-      const hwy::float16_t* rows[kRows];
-      for (int row = 0; row < kRows; ++row) {
-        rows[row] = reinterpret_cast<const hwy::float16_t*>(from.rows[from.first_row + row]) + from.first_column;
+  for (int64_t column = 0; column < columns; column += kValues * kLanes) {
+    Words encoded[kValues][kBatchRows];
+    LOCKSTEP_UNROLL for (int i = 0; i < kValues; ++i) {
+      const uint64_t at = column + i * kLanes;
+      LOCKSTEP_UNROLL for (int row = 0; row < kBatchRows; ++row) {
+        encoded[i][row] = Format::encode(load_values(rows[row] + at), factors[row]);
       }
-      return encode_rows(rows, padded, to);
+      if (column >= to.value_columns) continue;
+      int32_t* values =
+          to.values + (at / kPanelColumns * to.value_stride + first / kValues) * kPanelColumns + at % kPanelColumns;
+      LOCKSTEP_UNROLL for (int row = 0; row < kBatchRows; row += kValues) {
+        hn::Store(Format::join(encoded[i][row], encoded[i][row + kValues - 1]), kI32,
+                  values + row / kValues * kPanelColumns);
+      }
     }
-    const float* rows[kRows];
-    for (int row = 0; row < kRows; ++row) {
-      float* decoded = reinterpret_cast<float*>(words_ + layout_.decoded_rows) + row * layout_.decoded_stride;
-      if (row < count)
-        decode_cached(from.type, from.rows[from.first_row + row], from.first_column, from.columns, decoded);
-      std::fill(decoded + (row < count ? from.columns : 0), decoded + padded, 0.0f);
+    if (to.keys == nullptr) continue;
+    Words keys[kBatchRows];
+    LOCKSTEP_UNROLL for (int row = 0; row < kBatchRows; ++row) keys[row] =
+        Format::join(encoded[0][row], encoded[kValues - 1][row]);
+    store_transposed(keys, to.keys + column / kValues * kPanelColumns + first);
+  }
+}
+
+// Writes kPanelColumns rows, and calls before(first) for each batch of them. Halves are read where they lie. Anything
+// else is decoded first.
+template <class Format, class Before>
+HWY_NOINLINE HWY_FLATTEN void write_part(const PartSource from, const PartTarget to, const Before& before) {
+  const int64_t padded = round_up(from.columns, kPaddedColumns);
+  for (int64_t first = 0; first < kPanelColumns; first += kBatchRows) {
+    before(first);
+    if (from.type == TensorType::F16 && first + kBatchRows <= from.count && padded == from.columns) {
+      const hwy::float16_t* rows[kBatchRows];
+      LOCKSTEP_UNROLL for (int row = 0; row < kBatchRows; ++row) {
+        const std::byte* start = from.rows[first + row];
+        asm("" : "+r"(start));  // GCC would gather the four in a vector, and take them apart again through memory
+        rows[row] = reinterpret_cast<const hwy::float16_t*>(start) + from.first_column;
+      }
+      encode_rows<Format>(rows, first, padded, to);
+      continue;
+    }
+    const float* rows[kBatchRows];
+    for (int row = 0; row < kBatchRows; ++row) {
+      float* decoded = to.decoded + row * to.decoded_stride;
+      const bool exists = first + row < from.count;
+      if (exists) decode_cached(from.type, from.rows[first + row], from.first_column, from.columns, decoded);
+      std::fill(decoded + (exists ? from.columns : 0), decoded + padded, 0.0f);
       rows[row] = decoded;
     }
-    encode_rows(rows, padded, to);
+    encode_rows<Format>(rows, first, padded, to);
   }
-
-  template <class Value>
-  HWY_INLINE static void encode_rows(const Value* const (&rows)[kRows], int64_t columns, const Target to) {
-    constexpr int kValues = Format::kWordValues;
-    Floats factors[kRows];
-    LOCKSTEP_UNROLL for (int row = 0; row < kRows; ++row) {
-      const float length = Format::length([&](int64_t i) HWY_ATTR { return load_values(rows[row] + i); }, columns);
-      factors[row] = hn::Set(kF32, Format::kLength / length);
-      to.factors[row] = length * (1 / Format::kLength);
-    }
-    for (int64_t column = 0; column < columns; column += kValues * kLanes) {
-      Words encoded[kValues][kRows];
-      LOCKSTEP_UNROLL for (int i = 0; i < kValues; ++i) {
-        const uint64_t at = column + i * kLanes;
-        LOCKSTEP_UNROLL for (int row = 0; row < kRows; ++row) {
-          encoded[i][row] = Format::encode(load_values(rows[row] + at), factors[row]);
-        }
-        if (column >= to.value_columns) continue;
-        int32_t* values = to.values + at / kPanelColumns * kPanelColumns * Layout::kValueDepth + at % kPanelColumns;
-        LOCKSTEP_UNROLL for (int row = 0; row < kRows; row += kValues) {
-          hn::Store(Format::join(encoded[i][row], encoded[i][row + kValues - 1]), kI32,
-                    values + row / kValues * kPanelColumns);
-        }
-      }
-      if (to.keys == nullptr) continue;
-      Words keys[kRows];
-      LOCKSTEP_UNROLL for (int row = 0; row < kRows; ++row) keys[row] =
-          Format::join(encoded[0][row], encoded[kValues - 1][row]);
-      store_transposed(keys, to.keys + column / kValues * kPanelColumns);
-    }
-  }
-
-  const TileShape shape_;
-  const Layout layout_;
-  const TileRows& rows_;
-  int32_t* words_;
-};
+}
 
 template <class Format>
 void prepare_tile(const TileShape& shape, const TileRows& rows, std::byte* tile) {
-  TileWriter<Format>(shape, rows, tile).write();
+  const TileLayout<Format> layout(shape);
+  auto* words = reinterpret_cast<int32_t*>(tile);
+  const int64_t first_key = rows.group * shape.key_width;
+  const int64_t first_value = rows.group * shape.value_width;
+  const auto nothing = [](int64_t) {};
+  for (int64_t first = 0; first < rows.count; first += kPanelColumns) {
+    // Selected rows, and one group's columns of wide rows, are no stream that the hardware would follow.
+    const auto prefetch = [&](int64_t batch) HWY_ATTR {
+      const int64_t ahead = first + batch + 2 * kBatchRows;
+      for (int64_t row = ahead; row < std::min(rows.count, ahead + kBatchRows); ++row) {
+        prefetch_cached(shape.key_type, rows.keys[row], first_key, shape.key_width);
+        if (shape.has_own_values()) prefetch_cached(shape.value_type, rows.values[row], first_value, shape.value_width);
+      }
+    };
+    PartSource from{shape.key_type, rows.keys + first, rows.count - first, first_key, layout.part_columns[0]};
+    PartTarget to{reinterpret_cast<float*>(words) + first,
+                  words + layout.kKeys + first * layout.key_words,
+                  words + layout.values + first / Format::kWordValues * kPanelColumns,
+                  shape.shared ? layout.value_columns : 0,
+                  layout.kValueStride,
+                  reinterpret_cast<float*>(words + layout.decoded_rows),
+                  layout.decoded_stride};
+    write_part<Format>(from, to, prefetch);
+    if (shape.has_own_values()) {  // which are floats, so their factors are the keys' too
+      to.keys = nullptr;
+      to.value_columns = layout.value_columns;
+      write_part<Format>({shape.value_type, rows.values + first, from.count, first_value, shape.value_width}, to,
+                         nothing);
+    } else if (layout.part_columns[1] > 0) {
+      from.first_column += std::exchange(from.columns, layout.part_columns[1]);
+      to.factors += kAttentionTile;
+      to.keys += layout.part_words[0] * kPanelColumns;
+      to.value_columns = 0;
+      write_part<Format>(from, to, nothing);
+    }
+  }
 }
 
 }  // namespace lockstep::HWY_NAMESPACE

@@ -14,6 +14,20 @@
 HWY_BEFORE_NAMESPACE();
 namespace lockstep::HWY_NAMESPACE {
 
+// The vector form of Type::quad less the offset, for a vector's worth of columns.
+template <class Type>
+HWY_INLINE Words cached_levels(blocks::Bytes block, int column) {
+  const uint8_t* codes = block + sizeof(uint16_t);
+  if constexpr (Type::kFormat.code_bits == 8) {
+    return hn::PromoteTo(
+        kI32, hn::LoadU(hn::Rebind<int8_t, decltype(kI32)>(), reinterpret_cast<const int8_t*>(codes) + column));
+  } else {
+    const Words both = hn::PromoteTo(kI32, hn::LoadU(hn::Rebind<uint8_t, decltype(kI32)>(), codes + column % 16));
+    const Words code = column < 16 ? hn::And(both, hn::Set(kI32, 15)) : hn::ShiftRight<4>(both);
+    return hn::Sub(code, hn::Set(kI32, Type::kFormat.code_offset));
+  }
+}
+
 template <class Type>
 HWY_INLINE void decode_cached_blocks(const std::byte* row, int64_t first, int64_t count, float* out) {
   constexpr BlockFormat kFormat = Type::kFormat;
@@ -24,13 +38,7 @@ HWY_INLINE void decode_cached_blocks(const std::byte* row, int64_t first, int64_
     const Floats scale = hn::PromoteTo(
         kF32, hn::BitCast(kHalves, hn::Set(hn::RebindToUnsigned<decltype(kHalves)>(), Type::scale_bits(block))));
     LOCKSTEP_UNROLL for (int column = 0; column < kFormat.columns; column += kLanes) {
-      uint32_t quads[kLanes / 4];
-      LOCKSTEP_UNROLL for (int q = 0; q < kLanes / 4; ++q) quads[q] = Type::quad(block, column / 4 + q);
-      constexpr hn::Rebind<uint8_t, decltype(kI32)> kBytes;
-      const Words codes =
-          hn::PromoteTo(kI32, hn::BitCast(kBytes, hn::LoadU(hn::Repartition<uint32_t, decltype(kBytes)>(), quads)));
-      const Floats levels = hn::ConvertTo(kF32, hn::Sub(codes, hn::Set(kI32, kFormat.code_offset)));
-      hn::StoreU(hn::Mul(scale, levels), kF32, out + done + column);
+      hn::StoreU(hn::Mul(scale, hn::ConvertTo(kF32, cached_levels<Type>(block, column))), kF32, out + done + column);
     }
   }
   if (skipped != 0) std::memmove(out, out + skipped, count * sizeof(float));

@@ -3,6 +3,7 @@
 // The CPU's vectorised kernels, as tables of functions for the best instruction set that the processor has. They run
 // on the calling thread and allocate nothing; dividing work is up to their callers.
 
+#include <cmath>
 #include <span>
 
 #include "backend/host/row_kernels.h"
@@ -37,24 +38,41 @@ struct TileShape {
   int64_t key_width;
   int64_t value_width;  // 0 for the indexer
   bool shared;          // a value is its key's first columns
-  int64_t group = 0;
+  int64_t groups = 1;
+
+  bool has_own_values() const { return !shared && value_width > 0; }
 };
 
 struct TileRows {
   int64_t count;
+  int64_t group = 0;
   const std::byte* keys[kAttentionTile];
   const std::byte* values[kAttentionTile];  // unused where shared
 };
 
-// A running softmax is an array of floats: the largest logit, the sum of weights, and from kSoftmaxValues on the
-// weighted values.
-constexpr int64_t kSoftmaxValues = 16;
+// A running softmax is this, followed by the weighted values.
+struct alignas(64) Softmax {
+  float largest = -INFINITY;  // logit
+  float sum = 0;              // of the weights
+  bool has_values = false;    // until then they count as zeros, whatever the memory holds
+
+  float* values() { return reinterpret_cast<float*>(this + 1); }
+  const float* values() const { return reinterpret_cast<const float*>(this + 1); }
+};
+
+struct Softmaxes {
+  std::byte* memory;
+  int64_t stride;
+
+  Softmax& operator[](int64_t index) const { return *reinterpret_cast<Softmax*>(memory + index * stride); }
+  Softmaxes from(int64_t index) const { return {memory + index * stride, stride}; }
+};
 
 struct AttentionKernel {
   struct Sizes {
     int64_t query_bytes;
     int64_t tile_bytes;
-    int64_t softmax_floats;
+    int64_t softmax_bytes;
   };
 
   Multiplier multiplier;
@@ -63,12 +81,19 @@ struct AttentionKernel {
   void (*prepare_tile)(const TileShape& shape, const TileRows& rows, std::byte* tile);
   // Folds the tile's first `visible` rows into the softmaxes of `count` consecutive queries.
   void (*attend)(const TileShape& shape, const std::byte* tile, int64_t visible, const std::byte* queries,
-                 int64_t count, float* softmaxes);
+                 int64_t count, Softmaxes softmaxes);
   // Folds in a softmax that attend() made of one tile from an empty one. The bits are as if attend() had folded it.
-  void (*fold)(const TileShape& shape, const float* part, float* softmax);
+  void (*fold)(const TileShape& shape, const Softmax& part, Softmax& softmax);
+  // The weighted values over the sum of the weights.
+  void (*finish)(const TileShape& shape, const Softmax& softmax, float* out);
   // scores[j] = Σ_h weights[h] · max(0, queries[h] · key j), for the tile's first `visible` keys.
   void (*score)(const TileShape& shape, const std::byte* tile, int64_t visible, const std::byte* queries,
                 std::span<const float> weights, float* scores);
+
+  // prepare_tile() and attend() for one token's heads of all groups, where the shape has its own values.
+  int64_t (*in_place_bytes)(const TileShape& shape, int64_t heads);
+  void (*attend_in_place)(const TileShape& shape, const TileRows& rows, const std::byte* queries, int64_t group_heads,
+                          Softmaxes softmaxes, std::byte* space);
 };
 
 struct ProbeKernels {

@@ -19,8 +19,7 @@
 #define LOCKSTEP_IF_KERNELS(...) __VA_ARGS__
 #else
 #define LOCKSTEP_IF_KERNELS(...) \
-  {                              \
-  }
+  {}
 #endif
 #undef LOCKSTEP_HAS_VNNI
 #define LOCKSTEP_HAS_VNNI (HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3_DL)
@@ -59,7 +58,19 @@ HWY_INLINE void pin([[maybe_unused]] Vector& vector) {
 // How far ahead of a stream of weights to ask for them, and only into the second cache. On Zen 3 that reads a third
 // faster than the hardware's own prefetching.
 constexpr int64_t kPrefetchBytes = 2048;
-HWY_INLINE void prefetch_line(const std::byte* line) { __builtin_prefetch(line, 0, 2); }
+HWY_INLINE void prefetch_line(const std::byte* line) {
+  __builtin_prefetch(line, 0, 2);
+  asm volatile("");  // GCC may drop a loop that does nothing but prefetch
+}
+
+// Takes the line from another core that has read it. The builtin would need a compiler flag for that on x86.
+HWY_INLINE void prefetch_to_write(const float* line) {
+#if HWY_ARCH_X86
+  asm volatile("prefetchw %a0" : : "p"(line));
+#else
+  __builtin_prefetch(line, 1);
+#endif
+}
 
 HWY_INLINE Words load_words(const void* from) {
   return hn::BitCast(kI32, hn::LoadU(kU8, static_cast<const uint8_t*>(from)));
