@@ -27,8 +27,16 @@ struct ActivationRecord {
 
   HWY_INLINE void fill(const float* x, int columns) {
     HWY_ALIGN int8_t values[kSpanColumns];
-    for (int start = 0; start < columns; start += kFormat.columns) {
-      steps[start / kFormat.columns] = quantise_block(x + start, values + start);
+    const int blocks = columns / kFormat.columns;
+    // In two passes, so that a block's reduction and divisions pass while others are at work.
+    float inverses[Plan::kSpanBlocks];
+    for (int block = 0; block < blocks; ++block) {
+      const ActivationScale scale = activation_scale(largest_magnitude_bits(x + block * kFormat.columns));
+      steps[block] = scale.step;
+      inverses[block] = scale.inverse;
+    }
+    for (int block = 0; block < blocks; ++block) {
+      quantise_block(x + block * kFormat.columns, inverses[block], values + block * kFormat.columns);
     }
     for (int lap = 0; lap < columns / kLapColumns; ++lap) fill_lap(values + lap * kLapColumns, lap);
   }
@@ -40,23 +48,24 @@ struct ActivationRecord {
   using Sixteen = hn::Vec<decltype(kSixteen)>;
   using Eight = hn::Vec<decltype(kEight)>;
 
-  // The vector form of activation_scale and quantise_activation.
-  HWY_INLINE static float quantise_block(const float* x, int8_t* out) {
+  HWY_INLINE static uint32_t largest_magnitude_bits(const float* x) {
     Words largest = hn::Zero(kI32);
-    for (int i = 0; i < kFormat.columns; i += kLanes) {
+    LOCKSTEP_UNROLL for (int i = 0; i < kFormat.columns; i += kLanes) {
       largest = hn::Max(largest, hn::BitCast(kI32, hn::Abs(hn::LoadU(kF32, x + i))));
     }
-    const ActivationScale scale = activation_scale(hn::ReduceMax(kI32, largest));
+    return hn::ReduceMax(kI32, largest);
+  }
+
+  // The vector form of quantise_activation.
+  HWY_INLINE static void quantise_block(const float* x, float inverse, int8_t* out) {
     const auto rounded = [&](int i) HWY_ATTR {
-      const Floats shifted =
-          hn::Add(hn::Mul(hn::LoadU(kF32, x + i), hn::Set(kF32, scale.inverse)), hn::Set(kF32, kRounder));
+      const Floats shifted = hn::Add(hn::Mul(hn::LoadU(kF32, x + i), hn::Set(kF32, inverse)), hn::Set(kF32, kRounder));
       return hn::Sub(hn::BitCast(kI32, shifted), hn::BitCast(kI32, hn::Set(kF32, kRounder)));
     };
     constexpr hn::Rebind<int8_t, decltype(kI16)> kBytes;
     for (int i = 0; i < kFormat.columns; i += 2 * kLanes) {
       hn::Store(hn::DemoteTo(kBytes, hn::OrderedDemote2To(kI16, rounded(i), rounded(i + kLanes))), kBytes, out + i);
     }
-    return scale.step;
   }
 
   // Half of a lap's columns, in the order in which the weights come.

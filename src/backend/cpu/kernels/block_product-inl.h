@@ -181,7 +181,8 @@ class BlockSpan {
 
   HWY_INLINE static void prepare(const float* x, int columns, Record& record) { record.fill(x, columns); }
 
-  HWY_INLINE static void add(const std::byte* weights, int columns, const Record* x, int64_t tokens, TileSums* sums) {
+  HWY_INLINE static void add(const std::byte* weights, int columns, const Record* x, int64_t tokens,
+                             const SpanSums& sums) {
     const int blocks = Plan::kSpanBlocks == 1 ? 1 : columns / kFormat.columns;
     UnpackedWeights<kFormat> unpacked[Plan::kSpanBlocks];
     if (tokens <= kFirstTokens) {
@@ -189,8 +190,8 @@ class BlockSpan {
                                                                 blocks, x, sums);
     } else {
       Runs<WeightSource::PackedKept>::template run<kKeptTokens>(0, weights, unpacked, blocks, x, sums);
-      for_even_runs<kLaterTokens, Runs<WeightSource::Unpacked>>(tokens - kKeptTokens, weights, &unpacked[0], blocks,
-                                                                x + kKeptTokens, sums + kKeptTokens);
+      for_even_runs_from<kLaterTokens, Runs<WeightSource::Unpacked>>(kKeptTokens, tokens, weights, &unpacked[0], blocks,
+                                                                     x, sums);
     }
   }
 
@@ -203,12 +204,19 @@ class BlockSpan {
   template <WeightSource kSource>
   struct Runs {
     template <int kTokens>
-    HWY_NOINLINE HWY_FLATTEN static void run(int64_t first, const std::byte* HWY_RESTRICT weights,
-                                             UnpackedWeights<kFormat>* HWY_RESTRICT unpacked, int blocks,
-                                             const Record* HWY_RESTRICT x, TileSums* HWY_RESTRICT sums) {
+    HWY_INLINE static void run(int64_t first, const std::byte* weights, UnpackedWeights<kFormat>* unpacked, int blocks,
+                               const Record* x, const SpanSums& sums) {
+      sums.begin_run(first, kTokens);
+      add_blocks<kTokens>(weights, unpacked, blocks, x + first, sums.segment + first);
+      sums.end_run(first, kTokens);
+    }
+
+    template <int kTokens>
+    HWY_NOINLINE HWY_FLATTEN static void add_blocks(const std::byte* HWY_RESTRICT weights,
+                                                    UnpackedWeights<kFormat>* HWY_RESTRICT unpacked, int blocks,
+                                                    const Record* HWY_RESTRICT x, TileSums* HWY_RESTRICT sums) {
       for (int64_t block = 0; block < (Plan::kSpanBlocks == 1 ? 1 : blocks); ++block) {
-        BlockProduct<kFormat, kTokens, kSource>(weights + block * kBlockBytes, unpacked[block], x + first, block)
-            .add_to(sums + first);
+        BlockProduct<kFormat, kTokens, kSource>(weights + block * kBlockBytes, unpacked[block], x, block).add_to(sums);
       }
     }
   };

@@ -22,7 +22,7 @@ struct FloatSpan {
 
   static void prepare(const float* x, int columns, Record& record) { std::copy_n(x, columns, record.values); }
 
-  static void add(const std::byte* weights, int columns, const Record* x, int64_t tokens, TileSums* sums) {
+  static void add(const std::byte* weights, int columns, const Record* x, int64_t tokens, const SpanSums& sums) {
     for_even_runs<kMostTokens, FloatSpan>(tokens, weights, columns, x, sums);
   }
 
@@ -36,9 +36,11 @@ struct FloatSpan {
   }
 
   template <int kTokens>
-  HWY_NOINLINE static void run(int64_t first, const std::byte* weights, int columns, const Record* x, TileSums* sums) {
+  HWY_NOINLINE static void run(int64_t first, const std::byte* weights, int columns, const Record* x,
+                               const SpanSums& span_sums) {
+    span_sums.begin_run(first, kTokens);
     x += first;
-    sums += first;
+    TileSums* sums = span_sums.segment + first;
     Floats sum[kTokens][kTileVectors];
     LOCKSTEP_UNROLL for (int t = 0; t < kTokens; ++t) {
       LOCKSTEP_UNROLL for (int v = 0; v < kTileVectors; ++v) sum[t][v] = hn::Load(kF32, sums[t] + v * kLanes);
@@ -56,6 +58,7 @@ struct FloatSpan {
     LOCKSTEP_UNROLL for (int t = 0; t < kTokens; ++t) {
       LOCKSTEP_UNROLL for (int v = 0; v < kTileVectors; ++v) hn::Store(sum[t][v], kF32, sums[t] + v * kLanes);
     }
+    span_sums.end_run(first, kTokens);
   }
 };
 

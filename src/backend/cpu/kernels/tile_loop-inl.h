@@ -18,20 +18,33 @@ constexpr int kTileVectors = kTileRows / kLanes;
 
 using TileSums = float[kTileRows];  // one token's
 
-// Adds the tokens' sums of a segment to their totals, which are in `before` unless this is the first, and clears them.
-HWY_INLINE void end_segment(TileSums* segment, const TileSums* before, int64_t tokens, float* after,
-                            int64_t after_stride) {
-  for (int64_t t = 0; t < tokens; ++t) {
-    LOCKSTEP_UNROLL for (int i = 0; i < kTileRows; i += kLanes) {
-      const Floats total = before != nullptr ? hn::Load(kF32, before[t] + i) : hn::Zero(kF32);
-      hn::StoreU(hn::Add(total, hn::Load(kF32, segment[t] + i)), kF32, after + t * after_stride + i);
-      hn::Store(hn::Zero(kF32), kF32, segment[t] + i);
+// Where the tokens' sums of one span go. Each run of tokens ends its own segment, so that the misses of an output,
+// which has a line for each token, pass while the next run multiplies.
+struct SpanSums {
+  TileSums* segment;
+  const TileSums* before = nullptr;  // the totals of earlier segments, if any
+  float* after = nullptr;            // the new totals, if this span ends its segment
+  int64_t after_stride = 0;
+
+  HWY_INLINE void begin_run(int64_t first, int tokens) const {
+    if (after == nullptr) return;
+    for (int64_t t = first; t < first + tokens; ++t) prefetch_to_write(after + t * after_stride);
+  }
+
+  HWY_INLINE void end_run(int64_t first, int tokens) const {
+    if (after == nullptr) return;
+    for (int64_t t = first; t < first + tokens; ++t) {
+      LOCKSTEP_UNROLL for (int i = 0; i < kTileRows; i += kLanes) {
+        const Floats total = before != nullptr ? hn::Load(kF32, before[t] + i) : hn::Zero(kF32);
+        hn::StoreU(hn::Add(total, hn::Load(kF32, segment[t] + i)), kF32, after + t * after_stride + i);
+        hn::Store(hn::Zero(kF32), kF32, segment[t] + i);
+      }
     }
   }
-}
+};
 
 // A Span has a Record, kBytes for a tile's kSpanColumns, and
-//     static void add(const std::byte* weights, int columns, const Record* records, int64_t tokens, TileSums* sums)
+//     static void add(const std::byte* weights, int columns, const Record* records, int64_t tokens, SpanSums sums)
 template <class Span>
 void multiply_tiles(const std::byte* weights, int64_t columns, const std::byte* panel, View out) {
   const int64_t tokens = out.tokens;
@@ -39,20 +52,20 @@ void multiply_tiles(const std::byte* weights, int64_t columns, const std::byte* 
   HWY_ALIGN TileSums total[kPanelTokens];
   std::memset(segment, 0, tokens * sizeof(TileSums));
   for (int64_t row = 0; row < out.width; row += kTileRows) {
-    for (int64_t t = 0; t < tokens; ++t) __builtin_prefetch(out.at(t) + row, 1, 2);
     const bool whole_tile = out.width - row >= kTileRows;
     const auto* records = reinterpret_cast<const typename Span::Record*>(panel);
     for (int64_t column = 0; column < columns; records += tokens) {
       const int64_t span_columns = std::min(kSpanColumns, columns - column);
-      Span::add(weights, static_cast<int>(span_columns), records, tokens, segment);
-      weights += Span::kBytes * span_columns / kSpanColumns;
       column += span_columns;
       const TileSums* before = column > kSegmentColumns ? total : nullptr;
+      SpanSums sums{segment};
       if (column == columns && whole_tile) {
-        end_segment(segment, before, tokens, out.data + row, out.token_stride);
+        sums = {segment, before, out.data + row, out.token_stride};
       } else if (column == columns || column % kSegmentColumns == 0) {
-        end_segment(segment, before, tokens, total[0], kTileRows);
+        sums = {segment, before, total[0], kTileRows};
       }
+      Span::add(weights, static_cast<int>(span_columns), records, tokens, sums);
+      weights += Span::kBytes * span_columns / kSpanColumns;
     }
     for (int64_t t = 0; t < tokens && !whole_tile; ++t) std::copy_n(total[t], out.width - row, out.at(t) + row);
   }

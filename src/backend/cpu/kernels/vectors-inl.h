@@ -148,14 +148,18 @@ HWY_INLINE void run_with_length(int length, int64_t first, const Args&... args) 
   if constexpr (kMost > 1) run_with_length<kMost - 1, Body>(length, first, args...);
 }
 template <int kMost, class Body, class... Args>
-HWY_INLINE void for_even_runs(int64_t count, const Args&... args) {
+HWY_INLINE void for_even_runs_from(int64_t first, int64_t count, const Args&... args) {
   // A last run of one item would leave most of the multipliers idle, so the last two runs share what remains.
-  for (int64_t first = 0; first < count;) {
+  while (first < count) {
     const int64_t left = count - first;
     const int length = static_cast<int>(left <= kMost ? left : left < 2 * kMost ? (left + 1) / 2 : kMost);
     run_with_length<kMost, Body>(length, first, args...);
     first += length;
   }
+}
+template <int kMost, class Body, class... Args>
+HWY_INLINE void for_even_runs(int64_t count, const Args&... args) {
+  for_even_runs_from<kMost, Body>(0, count, args...);
 }
 
 }  // namespace lockstep::HWY_NAMESPACE
