@@ -86,7 +86,7 @@ struct TileKernels {
 
   static void finish(const TileShape& shape, const Softmax& softmax, float* out) {
     const float factor = 1 / softmax.sum;
-    std::transform(softmax.values(), softmax.values() + shape.value_width, out, [&](float x) { return x * factor; });
+    for (int64_t i = 0, end = shape.value_width; i < end; ++i) out[i] = softmax.values()[i] * factor;
   }
 
   static void score(const TileShape& shape, const std::byte* tile, int64_t visible, const std::byte* queries,

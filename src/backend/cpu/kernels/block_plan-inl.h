@@ -11,6 +11,7 @@
 #endif
 
 #include <bit>
+#include <numeric>
 
 #include "backend/cpu/kernels/tile_loop-inl.h"
 #include "format/grids.h"
@@ -23,9 +24,17 @@ constexpr int kLapColumns = 32;
 
 template <BlockFormat kFormat>
 struct BlockPlan {
+  // What all levels of a grid share moves to the group scales, which lets 16-bit sums run for longer.
+  static constexpr int kLevelFactor = [] {
+    int factor = kFormat.has_grid() ? 0 : 1;
+    for (int code = 0; code < 1 << kFormat.code_bits; ++code) factor = std::gcd(factor, kFormat.level(code));
+    return factor;
+  }();
+  static constexpr int level(int code) { return kFormat.level(code) / kLevelFactor; }
+
   static constexpr int extreme_level(int sign) {
     int extreme = 0;
-    for (int code = 0; code < 1 << kFormat.code_bits; ++code) extreme = std::max(extreme, sign * kFormat.level(code));
+    for (int code = 0; code < 1 << kFormat.code_bits; ++code) extreme = std::max(extreme, sign * level(code));
     return extreme;
   }
   static constexpr int kLargestLevel = std::max(extreme_level(1), extreme_level(-1));
@@ -40,7 +49,7 @@ struct BlockPlan {
       int largest = 0;
       for (int entry = 0; entry < 1 << kFormat.entry_bits; ++entry) {
         int sum = 0;
-        for (int column = 0; column < 8; ++column) sum += kFormat.level(grid_digit<kFormat.grid>(entry, column));
+        for (int column = 0; column < 8; ++column) sum += level(grid_digit<kFormat.grid>(entry, column));
         largest = std::max(largest, sum);
       }
       if (largest <= kLevelsIn16Bits) return 4;

@@ -54,6 +54,7 @@ class PackedWeights {
     if constexpr (kFormat.signs == Signs::EachGroup) pair = hn::And(pair, hn::Set(kI16, kFormat.group_scale_mask()));
     if constexpr (kFormat.has_grid()) pair = hn::Add(pair, pair);
     pair = hn::Add(pair, hn::Set(kI16, kFormat.group_scale(0)));
+    if constexpr (Plan::kLevelFactor > 1) pair = hn::Mul(pair, hn::Set(kI16, Plan::kLevelFactor));
     if constexpr (Plan::kPairsGroups) return hn::BitCast(kI32, pair);
     if constexpr (Plan::kIsNarrow) return hn::BitCast(kI32, index % 2 == 0 ? hn::DupEven(pair) : hn::DupOdd(pair));
     if constexpr (Plan::kScalesHalves) {
@@ -222,7 +223,7 @@ class PackedWeights {
   static constexpr std::array<uint8_t, 16> kCodebook = [] {
     std::array<uint8_t, 16> table{};
     for (int code = 0; code < 2 << kSignBit; ++code) {
-      table[code] = static_cast<uint8_t>(kFormat.level(code % (1 << kSignBit) + (code >> kSignBit) * 8) + Plan::kBias);
+      table[code] = static_cast<uint8_t>(Plan::level(code % (1 << kSignBit) + (code >> kSignBit) * 8) + Plan::kBias);
     }
     return table;
   }();
