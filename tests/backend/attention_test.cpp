@@ -25,6 +25,7 @@ constexpr AttentionCase kAttentionCases[] = {
     {"latent", 16, 0, 576, 512, 300, 9},
     {"latent, from the first token", 5, 0, 44, 36, 140, 140},
     {"latent, long", 3, 0, 72, 64, 4500, 2},
+    {"latent, several rounds of tiles", 128, 0, 320, 256, 2300, 1},
     {"latent, selected", 4, 0, 40, 32, 200, 70, 0, 150},
     {"grouped", 6, 2, 64, 64, 270, 40},
     {"grouped, more heads than a run takes", 14, 2, 128, 96, 1100, 3},
@@ -119,7 +120,8 @@ TEST_P(DeviceTest, AttendsWithTheSameBitsInAnyBatchOnAnyThreads) {
       for (int round = 0; round < 5; ++round) {
         const int64_t count = round < 2 ? 1 : integer(1, c.tokens);
         const int64_t first = round == 0 ? c.tokens - 1 : integer(0, c.tokens - count);
-        const std::vector<float> part = on_device(problem.tokens(first, count), static_cast<int>(integer(2, 5)));
+        const int threads = round == 0 ? 2 : static_cast<int>(integer(2, 5));
+        const std::vector<float> part = on_device(problem.tokens(first, count), threads);
         EXPECT_TRUE(same_bits(part, std::span(all).subspan(first * size, count * size)))
             << c.name << ", " << first << "+" << count;
       }
@@ -128,7 +130,7 @@ TEST_P(DeviceTest, AttendsWithTheSameBitsInAnyBatchOnAnyThreads) {
 }
 
 TEST_P(DeviceTest, LetsOnlyTheTokensThatSeeARowFeelItsNaN) {
-  for (const AttentionCase& c : {kAttentionCases[0], kAttentionCases[4]}) {
+  for (const AttentionCase& c : {kAttentionCases[0], kAttentionCases[5]}) {
     for (const TensorType type : kCacheTypes) {
       AttentionProblem problem(random, c, type);
       const std::vector<float> sound = on_device(problem.tokens(0, c.tokens));

@@ -14,12 +14,12 @@ struct AttentionPlan {
   AttentionKernel kernel;
   AttentionKernel::Sizes sizes;
   int64_t group_heads;
-  int64_t heads;
-  int64_t block_queries;  // the most in a block
+  int64_t block_queries;  // the most in a block of one group
   int64_t tile_bytes;
   int64_t worker_bytes;
   int64_t spread_queries;  // the most that are run with their tiles spread over the threads
-  int64_t round_tiles;     // of each of those, at a time
+  int64_t partial_bytes;   // of one tile's softmaxes
+  int64_t round_bytes;     // of those that are made before any is folded
 
   AttentionPlan(const Attention& attention, View out, int threads) {
     const CachedRows& keys = attention.history.width > 0 ? attention.history : attention.window;
@@ -29,22 +29,18 @@ struct AttentionPlan {
     kernel = attention_kernel(shared && keys.type != TensorType::F32 ? Multiplier::Int16 : Multiplier::Float);
     sizes = kernel.sizes(shape);
     shape.groups = shared ? 1 : attention.values.width / out.width;
-    heads = out.heads;
-    group_heads = heads / shape.groups;
+    group_heads = out.heads / shape.groups;
     block_queries = std::min(out.tokens * group_heads, std::max(group_heads, kBlockQueries));
+    const int64_t most_queries = std::max(block_queries, out.heads);
     tile_bytes = shape.has_own_values() ? kernel.in_place_bytes(shape, out.heads) : sizes.tile_bytes;
-    worker_bytes = tile_bytes + std::max(block_queries, out.heads) * (sizes.query_bytes + sizes.softmax_bytes);
+    worker_bytes = tile_bytes + most_queries * (sizes.query_bytes + sizes.softmax_bytes);
     spread_queries = threads == 1 ? 0 : std::min<int64_t>(out.tokens, 4 * threads) * out.heads;
-    // Small results allow long rounds, with fewer barriers.
-    round_tiles = std::clamp<int64_t>((1 << 20) / std::max<int64_t>(partial_bytes(), 1), 8, 128) * threads;
+    partial_bytes = std::min(most_queries, spread_queries) * sizes.softmax_bytes;
+    // Small softmaxes allow long rounds, with fewer barriers.
+    round_bytes = threads * std::clamp<int64_t>(1 << 20, 8 * partial_bytes, 128 * partial_bytes);
   }
 
-  int64_t partial_bytes() const {
-    return std::min(std::max(block_queries, heads), spread_queries) * sizes.softmax_bytes;
-  }
-  int64_t spread_bytes() const {
-    return spread_queries * (sizes.query_bytes + sizes.softmax_bytes) + round_tiles * partial_bytes();
-  }
+  int64_t spread_bytes() const { return spread_queries * (sizes.query_bytes + sizes.softmax_bytes) + round_bytes; }
 };
 
 // One group's heads of some tokens whose lists each begin with the one before, so that they can share tiles. Or
@@ -241,7 +237,7 @@ class AttentionRun {
       memory += query_count(block) * (plan_.sizes.query_bytes + plan_.sizes.softmax_bytes);
     }
     const auto partials_of = [&](int64_t piece) {
-      return Softmaxes{memory + piece * plan_.partial_bytes(), plan_.sizes.softmax_bytes};
+      return Softmaxes{memory + piece * plan_.partial_bytes, plan_.sizes.softmax_bytes};
     };
     const auto for_each_head = [&](int64_t cost, const auto& visit) {
       device_.for_each(std::ssize(heads), cost, [&](int64_t i) { visit(heads[i].first, heads[i].second); });
@@ -249,8 +245,9 @@ class AttentionRun {
 
     for_each_head(plan_.shape.key_width, [&](int64_t b, int64_t head) { begin(blocks[b], head, queries[b]); });
     const std::vector<Piece> pieces = list_pieces(blocks);
-    for (int64_t first = 0; first < std::ssize(pieces); first += plan_.round_tiles) {
-      const auto round = std::span(pieces).subspan(first, std::min(plan_.round_tiles, std::ssize(pieces) - first));
+    const int64_t round_tiles = plan_.round_bytes / plan_.partial_bytes;
+    for (int64_t first = 0; first < std::ssize(pieces); first += round_tiles) {
+      const auto round = std::span(pieces).subspan(first, std::min(round_tiles, std::ssize(pieces) - first));
       device_.workers().run(std::ssize(round), [&](int64_t i, int worker) {
         const auto [b, tile] = round[i];
         for (int64_t query = 0; query < query_count(blocks[b]); ++query) partials_of(i)[query] = {};

@@ -44,7 +44,7 @@ class BlockProduct {
 #pragma GCC unroll 1
     for (int64_t lap = 0; lap < Plan::kLaps; ++lap) {
       if constexpr (kSource != WeightSource::Unpacked) packed_.begin_lap(lap);
-      if constexpr (kSource != WeightSource::Packed && Plan::kIsWide) prefetch_next_records(lap);
+      if constexpr (kSource != WeightSource::Packed && kPrefetchesRecords) prefetch_next_records(lap);
       if constexpr (kFolded) {
         LOCKSTEP_UNROLL for (int step = 0; step < Plan::kLapSteps; ++step)
             add_step(lap, step, step % 2 == 0 ? dots : odd_dots);
@@ -61,6 +61,8 @@ class BlockProduct {
  private:
   using Dots = Words[kTokens][kTileVectors];
   static constexpr bool kFolded = Plan::kCanFoldScales && kSource != WeightSource::Packed;
+  // The hardware's own prefetching keeps up with the other records, which are smaller.
+  static constexpr bool kPrefetchesRecords = Plan::kIsWide || (Plan::kIsNarrow && Plan::kLaps == 1);
 
   HWY_INLINE static void clear(Dots& dots) {
     LOCKSTEP_UNROLL for (int t = 0; t < kTokens; ++t) {
@@ -70,7 +72,6 @@ class BlockProduct {
 
   HWY_INLINE int64_t span_lap(int64_t lap) const { return block_ * Plan::kLaps + lap; }
 
-  // Only Wide records are so large that the hardware's own prefetching falls behind.
   HWY_INLINE void prefetch_next_records(int64_t lap) const {
     constexpr int kLapBytes = kTokens * sizeof(Record) / Plan::kSpanLaps;
     const auto* ahead = reinterpret_cast<const std::byte*>(x_ + kTokens) + span_lap(lap) * kLapBytes;
