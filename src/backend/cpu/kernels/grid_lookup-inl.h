@@ -51,21 +51,28 @@ HWY_INLINE std::array<hn::Vec<decltype(kU16)>, 2> permute_entries(Bytes low, Byt
           hn::BitCast(kU16, hn::InterleaveOdd(kU8, first, second))};
 }
 
-// A word's four bytes or two halves.
-template <int kParts>
-HWY_INLINE std::array<size_t, kParts> split_word(size_t word) {
-  std::array<size_t, kParts> parts;
+// Puts the entries of one row's word of indices into that row's lanes.
+template <Grid kGrid, int kRow, class Eight, size_t kPairs>
+HWY_INLINE void insert_row(uint32_t word, std::array<Eight, kPairs>& pairs) {
 #if HWY_ARCH_X86
-  if constexpr (kParts == 4) {
-    // GCC 12 would spend two copies on every second byte.
-    asm("movzbl %b3, %k0; movzbl %h3, %k1; shr $16, %k3; movzbl %b3, %k2; movzbl %h3, %k3"
-        : "=r"(parts[0]), "=R"(parts[1]), "=r"(parts[2]), "+&Q"(word));
-    parts[3] = word;
-    return parts;
+  if constexpr (kPairs == 2) {
+    // Left to itself, GCC 12 copies every second byte twice, or spills it.
+    size_t index;
+    asm("movzbl %b[word], %k[index]; vpinsrw %[low], (%[grid], %[index], 2), %[even], %[even];"
+        "movzbl %h[word], %k[index]; vpinsrw %[low], (%[grid], %[index], 2), %[odd], %[odd];"
+        "shr $16, %[word];"
+        "movzbl %b[word], %k[index]; vpinsrw %[high], (%[grid], %[index], 2), %[even], %[even];"
+        "movzbl %h[word], %k[index]; vpinsrw %[high], (%[grid], %[index], 2), %[odd], %[odd]"
+        : [even] "+x"(pairs[0].raw), [odd] "+x"(pairs[1].raw), [word] "+&Q"(word), [index] "=&R"(index)
+        : [grid] "r"(kGridEntries<kGrid>.data()), [low] "i"(2 * kRow), [high] "i"(2 * kRow + 1));
+    return;
   }
 #endif
-  LOCKSTEP_UNROLL for (int i = 0; i < kParts; ++i) parts[i] = word >> 32 / kParts * i & ((1 << 32 / kParts) - 1);
-  return parts;
+  constexpr int kBits = 16 / kPairs;
+  LOCKSTEP_UNROLL for (size_t i = 0; i < 2 * kPairs; ++i) {
+    const uint16_t entry = kGridEntries<kGrid>[word >> kBits * i & ((1 << kBits) - 1)];
+    pairs[i % kPairs] = hn::InsertLane(pairs[i % kPairs], 2 * kRow + i / kPairs, entry);
+  }
 }
 
 // The entries of the kPairs pairs of indices in each row's word: its halves, or its even and its odd bytes. An entry
@@ -80,12 +87,9 @@ HWY_INLINE std::array<hn::Vec<Tag>, kPairs> insert_entries(Tag tag, const std::b
     LOCKSTEP_UNROLL for (int i = 0; i < kPairs; ++i) pairs[i] = hn::Combine(tag, upper[i], lower[i]);
   } else {
     pairs.fill(hn::Zero(tag));
-    LOCKSTEP_UNROLL for (int row = 0; row < 4; ++row) {
-      const auto parts = split_word<2 * kPairs>(load_unaligned<uint32_t>(indices + 4 * row));
-      LOCKSTEP_UNROLL for (int i = 0; i < 2 * kPairs; ++i) {
-        pairs[i % kPairs] = hn::InsertLane(pairs[i % kPairs], 2 * row + i / kPairs, kGridEntries<kGrid>[parts[i]]);
-      }
-    }
+    [&]<int... kRow>(std::integer_sequence<int, kRow...>) HWY_ATTR {
+      (insert_row<kGrid, kRow>(load_unaligned<uint32_t>(indices + 4 * kRow), pairs), ...);
+    }(std::make_integer_sequence<int, 4>());
   }
   return pairs;
 }
