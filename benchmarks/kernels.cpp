@@ -104,10 +104,10 @@ void time_attention(CpuDevice& device, const CpuLimits& limits, int64_t heads, i
       std::vector<RowRange> values(tokens);
       const View queries = random_view(device, random, tokens, heads, key_width);
       const View out = device.scratch().view(tokens, heads, groups == 0 ? 512 : key_width);
-      print_rate(
-          limits, median_time(device, [&] {
-            device.attend({queries, 0.1f, next_layer(keys), groups == 0 ? CachedRows{} : next_layer(values)}, out);
-          }));
+      print_rate(limits, median_time(device, [&] {
+                   device.attend({queries, 0.1f, next_layer(keys), groups == 0 ? CachedRows{} : next_layer(values)},
+                                 out);
+                 }));
     }
     fmt::print("\n");
   }

@@ -25,10 +25,10 @@ constexpr AttentionCase kAttentionCases[] = {
     {"latent", 16, 0, 576, 512, 300, 9},
     {"latent, from the first token", 5, 0, 44, 36, 140, 140},
     {"latent, long", 3, 0, 72, 64, 4500, 2},
-    {"latent, several rounds of tiles", 128, 0, 320, 256, 2300, 1},
+    {"latent, several rounds of tiles", 128, 0, 272, 256, 800, 3},
     {"latent, selected", 4, 0, 40, 32, 200, 70, 0, 150},
     {"grouped", 6, 2, 64, 64, 270, 40},
-    {"grouped, more heads than a run takes", 14, 2, 128, 96, 1100, 3},
+    {"grouped, more heads than a run takes", 21, 3, 96, 96, 700, 3},
     {"grouped, odd widths", 3, 3, 22, 22, 131, 131},
     {"window, history and sinks", 8, 0, 96, 96, 60, 60, 48, 12, true},
     {"window over two tiles", 64, 0, 512, 512, 400, 3, 128, 140, true},
@@ -117,13 +117,17 @@ TEST_P(DeviceTest, AttendsWithTheSameBitsInAnyBatchOnAnyThreads) {
       const AttentionProblem problem(random, c, type);
       const std::vector<float> all = on_device(problem.tokens(0, c.tokens), 1);
       const int64_t size = c.heads * c.value_width;
-      for (int round = 0; round < 5; ++round) {
-        const int64_t count = round < 2 ? 1 : integer(1, c.tokens);
-        const int64_t first = round == 0 ? c.tokens - 1 : integer(0, c.tokens - count);
-        const int threads = round == 0 ? 2 : static_cast<int>(integer(2, 5));
+      const auto check = [&](int64_t first, int64_t count, int threads) {
         const std::vector<float> part = on_device(problem.tokens(first, count), threads);
         EXPECT_TRUE(same_bits(part, std::span(all).subspan(first * size, count * size)))
-            << c.name << ", " << first << "+" << count;
+            << c.name << ", " << first << "+" << count << " on " << threads;
+      };
+      // A lone token's tiles go to one thread, to several, and to so many that its groups are divided too.
+      for (const int threads : {1, 2, 9}) check(c.tokens - 1, 1, threads);
+      check(0, std::min<int64_t>(c.tokens, 3), 2);
+      for (int round = 0; round < 3; ++round) {
+        const int64_t count = round == 0 ? 1 : integer(1, c.tokens);
+        check(integer(0, c.tokens - count), count, static_cast<int>(integer(2, 5)));
       }
     }
   }

@@ -13,6 +13,7 @@ struct AttentionPlan {
   TileShape shape;
   AttentionKernel kernel;
   AttentionKernel::Sizes sizes;
+  int64_t groups;
   int64_t group_heads;
   int64_t block_queries;  // the most in a block of one group
   int64_t tile_bytes;
@@ -28,13 +29,15 @@ struct AttentionPlan {
     // Scaling rows to 16 bits pays only where many heads share them, and an F32 cache asks for full precision.
     kernel = attention_kernel(shared && keys.type != TensorType::F32 ? Multiplier::Int16 : Multiplier::Float);
     sizes = kernel.sizes(shape);
-    shape.groups = shared ? 1 : attention.values.width / out.width;
-    group_heads = out.heads / shape.groups;
+    groups = shared ? 1 : attention.values.width / out.width;
+    group_heads = out.heads / groups;
     block_queries = std::min(out.tokens * group_heads, std::max(group_heads, kBlockQueries));
     const int64_t most_queries = std::max(block_queries, out.heads);
-    tile_bytes = shape.has_own_values() ? kernel.in_place_bytes(shape, out.heads) : sizes.tile_bytes;
+    tile_bytes = shape.has_own_values() ? in_place_attention_kernel().space_bytes(shape, out.heads) : sizes.tile_bytes;
     worker_bytes = tile_bytes + most_queries * (sizes.query_bytes + sizes.softmax_bytes);
-    spread_queries = threads == 1 ? 0 : std::min<int64_t>(out.tokens, 4 * threads) * out.heads;
+    // Several groups make enough blocks of a prompt sooner. Lone tokens are better spread than cut into groups.
+    const int64_t spread_tokens = std::max<int64_t>(ceil_div(4 * threads, groups), std::min(4 * threads, 16));
+    spread_queries = threads == 1 ? 0 : std::min(out.tokens, spread_tokens) * out.heads;
     partial_bytes = std::min(most_queries, spread_queries) * sizes.softmax_bytes;
     // Small softmaxes allow long rounds, with fewer barriers.
     round_bytes = threads * std::clamp<int64_t>(1 << 20, 8 * partial_bytes, 128 * partial_bytes);
@@ -44,30 +47,14 @@ struct AttentionPlan {
 };
 
 // One group's heads of some tokens whose lists each begin with the one before, so that they can share tiles. Or
-// all heads of a token that has no such neighbour.
+// several groups of a token that has no such neighbour.
 struct Block {
   int64_t first_token;
   int64_t tokens;
-  int64_t group;
+  int64_t first_group;
   int64_t groups;
   int64_t tiles;
 };
-
-struct Piece {
-  int64_t block;
-  int64_t tile;
-};
-
-// A tile's groups follow one another, since they lie side by side in the same rows.
-std::vector<Piece> list_pieces(std::span<const Block> blocks) {
-  std::vector<Piece> pieces;
-  for (int64_t tile = 0; tile < std::ranges::max(blocks, {}, &Block::tiles).tiles; ++tile) {
-    for (int64_t b = 0; b < std::ssize(blocks); ++b) {
-      if (tile < blocks[b].tiles) pieces.push_back({b, tile});
-    }
-  }
-  return pieces;
-}
 
 // The addresses of consecutive rows, from row `first` of the range on.
 void find_rows(const RowRange& range, int64_t row_size, int64_t first, std::span<const std::byte*> found) {
@@ -87,8 +74,7 @@ class AttentionRun {
   void run() {
     const std::vector<Block> blocks = make_blocks();
     count_work(blocks);
-    const bool few =
-        out_.tokens * out_.heads <= plan_.spread_queries && std::ssize(blocks) < 4 * device_.workers().threads();
+    const bool few = can_spread() && std::ssize(blocks) < 4 * device_.workers().threads();
     if (few && std::ranges::any_of(blocks, [](const Block& block) { return block.tiles > 1; }))
       return run_spread(blocks);
     // Later tokens have more to do, and go first.
@@ -101,6 +87,7 @@ class AttentionRun {
     Softmaxes softmaxes;
   };
 
+  bool can_spread() const { return out_.tokens * out_.heads <= plan_.spread_queries; }
   bool works_in_place(int64_t tokens) const { return tokens == 1 && plan_.shape.has_own_values(); }
   int64_t head_count(const Block& block) const { return block.groups * plan_.group_heads; }
   int64_t query_count(const Block& block) const { return block.tokens * head_count(block); }
@@ -117,17 +104,23 @@ class AttentionRun {
     return before.pages == now.pages && before.first == now.first && before.count <= now.count;
   }
 
+  // Whole rows are read fastest, but not at the price of idle threads.
+  int64_t groups_together(int64_t tiles) const {
+    const int64_t tasks = out_.tokens * (can_spread() ? tiles : 1);
+    return ceil_div(plan_.groups, ceil_div(device_.workers().threads(), tasks));
+  }
+
   std::vector<Block> make_blocks() const {
-    const int64_t tokens_to_fill_threads = ceil_div(out_.tokens * plan_.shape.groups, 4 * device_.workers().threads());
+    const int64_t tokens_to_fill_threads = ceil_div(out_.tokens * plan_.groups, 4 * device_.workers().threads());
     const int64_t most =
         std::min(plan_.block_queries / plan_.group_heads, std::max(tokens_to_fill_threads, 64 / plan_.group_heads));
     std::vector<Block> blocks;
     for (int64_t first = 0, end = 0; first < out_.tokens; first = end) {
       for (++end; end < out_.tokens && end - first < most && extends_previous_list(end);) ++end;
       const int64_t tiles = ceil_div(attention_.list_length(end - 1), kAttentionTile);
-      const int64_t groups = works_in_place(end - first) ? plan_.shape.groups : 1;
-      for (int64_t group = 0; group < plan_.shape.groups; group += groups)
-        blocks.push_back({first, end - first, group, groups, tiles});
+      const int64_t groups = works_in_place(end - first) ? groups_together(tiles) : 1;
+      for (int64_t group = 0; group < plan_.groups; group += groups)
+        blocks.push_back({first, end - first, group, std::min(groups, plan_.groups - group), tiles});
     }
     return blocks;
   }
@@ -139,7 +132,7 @@ class AttentionRun {
     device_.work().products_of(plan_.kernel.multiplier) +=
         static_cast<double>(pairs * out_.heads * (shape.key_width + shape.value_width));
     // Tokens of one sequence see mostly the same rows, so only the longest list is sure to be read.
-    const int64_t row_size = cached_row_bytes(shape.key_type, shape.key_width * plan_.shape.groups) +
+    const int64_t row_size = cached_row_bytes(shape.key_type, shape.key_width * plan_.groups) +
                              (shape.shared ? 0 : cached_row_bytes(shape.value_type, attention_.values.width));
     int64_t longest = 0;
     for (const Block& block : blocks)
@@ -151,7 +144,7 @@ class AttentionRun {
   template <class Visit>
   void for_each_query(const Block& block, int64_t head, const Visit& visit) const {
     for (int64_t t = 0; t < block.tokens; ++t) {
-      visit(block.first_token + t, block.group * plan_.group_heads + head, t * head_count(block) + head);
+      visit(block.first_token + t, block.first_group * plan_.group_heads + head, t * head_count(block) + head);
     }
   }
 
@@ -178,8 +171,9 @@ class AttentionRun {
     const int64_t token = block.first_token + block.tokens - 1;
     TileRows rows;
     rows.count = visible_in(token, tile);
-    rows.group = block.group;
-    const int64_t key_size = cached_row_bytes(plan_.shape.key_type, plan_.shape.key_width * plan_.shape.groups);
+    rows.first_group = block.first_group;
+    rows.groups = block.groups;
+    const int64_t key_size = cached_row_bytes(plan_.shape.key_type, plan_.shape.key_width * plan_.groups);
     const int64_t start = tile * kAttentionTile;
     const int64_t window = attention_.window.count(token);
     const int64_t from_window = std::clamp<int64_t>(window - start, 0, rows.count);
@@ -205,8 +199,8 @@ class AttentionRun {
   void attend_tile(const Block& block, int64_t tile, Queries queries, int worker) const {
     const TileRows rows = rows_of(block, tile);
     if (works_in_place(block.tokens)) {
-      return plan_.kernel.attend_in_place(plan_.shape, rows, queries.prepared, plan_.group_heads, queries.softmaxes,
-                                          tile_of(worker));
+      return in_place_attention_kernel().attend(plan_.shape, rows, queries.prepared, plan_.group_heads,
+                                                queries.softmaxes, tile_of(worker));
     }
     plan_.kernel.prepare_tile(plan_.shape, rows, tile_of(worker));
     for (int64_t first = 0, end = 0; first < block.tokens; first = end) {
@@ -226,43 +220,58 @@ class AttentionRun {
     for (int64_t head = 0; head < head_count(block); ++head) finish(block, head, queries);
   }
 
-  // For decoding: threads make tiles' softmaxes from scratch, which are then folded in order, as run_whole folds them.
+  // For few tokens: threads make tiles' softmaxes from scratch, which are then folded in order, as run_whole folds
+  // them.
   void run_spread(std::span<const Block> blocks) const {
+    struct Part {  // a block's head, or its tile
+      int64_t block;
+      int64_t index;
+    };
+    struct Start {
+      Queries queries;
+      int64_t head;
+      int64_t tile;
+    };
+    std::vector<Part> heads;
+    std::vector<Part> tiles;
+    std::vector<Start> starts;
     std::byte* memory = tile_of(device_.workers().threads());
-    std::vector<Queries> queries;
-    std::vector<std::pair<int64_t, int64_t>> heads;  // a block's number, and one of its heads
-    for (const Block& block : blocks) {
-      for (int64_t head = 0; head < head_count(block); ++head) heads.emplace_back(queries.size(), head);
-      queries.push_back(queries_at(memory, query_count(block)));
-      memory += query_count(block) * (plan_.sizes.query_bytes + plan_.sizes.softmax_bytes);
+    for (int64_t b = 0; b < std::ssize(blocks); ++b) {
+      starts.push_back({queries_at(memory, query_count(blocks[b])), std::ssize(heads), std::ssize(tiles)});
+      memory += query_count(blocks[b]) * (plan_.sizes.query_bytes + plan_.sizes.softmax_bytes);
+      for (int64_t head = 0; head < head_count(blocks[b]); ++head) heads.push_back({b, head});
+      for (int64_t tile = 0; tile < blocks[b].tiles; ++tile) tiles.push_back({b, tile});
     }
-    const auto partials_of = [&](int64_t piece) {
-      return Softmaxes{memory + piece * plan_.partial_bytes, plan_.sizes.softmax_bytes};
-    };
-    const auto for_each_head = [&](int64_t cost, const auto& visit) {
-      device_.for_each(std::ssize(heads), cost, [&](int64_t i) { visit(heads[i].first, heads[i].second); });
-    };
+    device_.for_each(std::ssize(heads), plan_.shape.key_width,
+                     [&](int64_t i) { begin(blocks[heads[i].block], heads[i].index, starts[heads[i].block].queries); });
 
-    for_each_head(plan_.shape.key_width, [&](int64_t b, int64_t head) { begin(blocks[b], head, queries[b]); });
-    const std::vector<Piece> pieces = list_pieces(blocks);
-    const int64_t round_tiles = plan_.round_bytes / plan_.partial_bytes;
-    for (int64_t first = 0; first < std::ssize(pieces); first += round_tiles) {
-      const auto round = std::span(pieces).subspan(first, std::min(round_tiles, std::ssize(pieces) - first));
-      device_.workers().run(std::ssize(round), [&](int64_t i, int worker) {
-        const auto [b, tile] = round[i];
-        for (int64_t query = 0; query < query_count(blocks[b]); ++query) partials_of(i)[query] = {};
-        attend_tile(blocks[b], tile, {queries[b].prepared, partials_of(i)}, worker);
+    for (int64_t first = 0, end = 0; first < std::ssize(tiles); first = end) {
+      end = std::min(first + plan_.round_bytes / plan_.partial_bytes, std::ssize(tiles));
+      const auto partials_of = [&](int64_t i) {
+        return Softmaxes{memory + (i - first) * plan_.partial_bytes, plan_.sizes.softmax_bytes};
+      };
+      device_.workers().run(end - first, [&](int64_t i, int worker) {
+        const auto [b, tile] = tiles[first + i];
+        for (int64_t query = 0; query < query_count(blocks[b]); ++query) partials_of(first + i)[query] = {};
+        attend_tile(blocks[b], tile, {starts[b].queries.prepared, partials_of(first + i)}, worker);
       });
-      for_each_head(std::ssize(round) * out_.width / std::ssize(blocks), [&](int64_t b, int64_t head) {
-        for (int64_t i = 0; i < std::ssize(round); ++i) {
-          if (round[i].block != b) continue;
-          for_each_query(blocks[b], head, [&](int64_t, int64_t, int64_t query) {
-            const Softmax& part = partials_of(i)[query];
-            if (part.has_values) plan_.kernel.fold(plan_.shape, part, queries[b].softmaxes[query]);
+
+      const int64_t first_head = starts[tiles[first].block].head;
+      const int64_t last_block = tiles[end - 1].block;
+      const int64_t head_cost = std::min(end - first, blocks[last_block].tiles) * out_.width;
+      device_.for_each(
+          starts[last_block].head + head_count(blocks[last_block]) - first_head, head_cost, [&](int64_t i) {
+            const Part head = heads[first_head + i];
+            const Block& block = blocks[head.block];
+            const Start& start = starts[head.block];
+            for (int64_t tile = std::max(first, start.tile); tile < std::min(end, start.tile + block.tiles); ++tile) {
+              for_each_query(block, head.index, [&](int64_t, int64_t, int64_t query) {
+                const Softmax& part = partials_of(tile)[query];
+                if (part.has_values) plan_.kernel.fold(plan_.shape, part, start.queries.softmaxes[query]);
+              });
+            }
+            if (start.tile + block.tiles <= end) finish(block, head.index, start.queries);
           });
-        }
-        if (&round.back() == &pieces.back()) finish(blocks[b], head, queries[b]);
-      });
     }
   }
 

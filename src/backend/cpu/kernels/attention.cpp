@@ -32,8 +32,8 @@ struct TileKernels {
       }
 
       for (int64_t column = 0; column < layout.value_columns; column += kPanelColumns) {
-        LOCKSTEP_UNROLL for (int q = 0; q < kQueries; ++q)
-            prefetch_to_write(softmaxes[q].values() + column + kPanelColumns);
+        const int64_t next = std::min(column + kPanelColumns, layout.value_columns - kPanelColumns);
+        LOCKSTEP_UNROLL for (int q = 0; q < kQueries; ++q) prefetch_to_write(softmaxes[q].values() + next);
         typename Format::Sum sums[kQueries][kPanelVectors];
         clear_sums(sums);
         multiply_panel<Format>(weights[0], kAttentionTile, tile + layout.values + column * Layout::kValueStride,
@@ -98,16 +98,7 @@ struct TileKernels {
   }
 
   static AttentionKernel table() {
-    return {Format::kMultiplier,
-            sizes,
-            prepare_query<Format>,
-            prepare_tile<Format>,
-            attend,
-            fold,
-            finish,
-            score,
-            InPlaceAttention::space_bytes,
-            InPlaceAttention::attend};
+    return {Format::kMultiplier, sizes, prepare_query<Format>, prepare_tile<Format>, attend, fold, finish, score};
   }
 };
 
@@ -116,6 +107,10 @@ struct TileKernels {
 AttentionKernel find_attention_kernel([[maybe_unused]] Multiplier multiplier) {
   return LOCKSTEP_IF_KERNELS(multiplier == Multiplier::Int16 ? TileKernels<Int16Format>::table()
                                                              : TileKernels<FloatFormat>::table());
+}
+
+InPlaceAttentionKernel find_in_place_attention_kernel() {
+  return LOCKSTEP_IF_KERNELS(InPlaceAttentionKernel{InPlaceAttention::space_bytes, InPlaceAttention::attend});
 }
 
 }  // namespace lockstep::HWY_NAMESPACE
@@ -127,5 +122,7 @@ HWY_EXPORT(find_attention_kernel);
 AttentionKernel attention_kernel(Multiplier multiplier) {
   return HWY_DYNAMIC_DISPATCH(find_attention_kernel)(multiplier);
 }
+HWY_EXPORT(find_in_place_attention_kernel);
+InPlaceAttentionKernel in_place_attention_kernel() { return HWY_DYNAMIC_DISPATCH(find_in_place_attention_kernel)(); }
 }  // namespace lockstep
 #endif

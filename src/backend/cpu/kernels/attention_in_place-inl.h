@@ -1,5 +1,5 @@
 // One token's heads against a tile whose rows hold a key or a value for each group. So few queries share a row that
-// reading it takes the time, so all groups go through the rows together, in the order in which they lie, and no more
+// reading it takes the time, so the groups go through the rows together, in the order in which they lie, and no more
 // than a panel is prepared at once. The bits are those of a prepared tile.
 
 #if defined(LOCKSTEP_ATTENTION_IN_PLACE_INL_H) == defined(HWY_TARGET_TOGGLE)
@@ -19,7 +19,8 @@ class InPlaceAttention {
  public:
   static int64_t space_bytes(const TileShape& shape, int64_t heads) {
     const Layout layout(shape);
-    return 4 * (layout.end + heads * (kAttentionTile + layout.value_columns + kHeadWords));
+    return 4 * (layout.end + heads * (kAttentionTile + layout.value_columns)) +
+           round_up(heads * int64_t{sizeof(FoldFactors)}, 64);
   }
 
   static void attend(const TileShape& shape, const TileRows& rows, const std::byte* queries, int64_t group_heads,
@@ -40,35 +41,36 @@ class InPlaceAttention {
 
  private:
   using Layout = TileLayout<FloatFormat>;
-  static constexpr int64_t kHeadWords = 16;  // room for a head's FoldFactors, in a whole cache line
 
   InPlaceAttention(const TileShape& shape, const TileRows& rows, int64_t group_heads, std::byte* space)
       : shape_(shape),
         layout_(shape),
         rows_(rows),
         group_heads_(group_heads),
-        heads_(shape.groups * group_heads),
+        heads_(rows.groups * group_heads),
         panel_(reinterpret_cast<int32_t*>(space)),
         logits_(reinterpret_cast<TileLogits*>(panel_ + layout_.end)),
         sums_(logits_[heads_]),
         folds_(reinterpret_cast<FoldFactors*>(sums_ + heads_ * layout_.value_columns)) {}
 
-  // Rows that are read next. Each call of ask() is for one more of `parts` equal parts of them.
+  // The groups' columns of a panel's rows, which are read next. Each call of ask() is for one more of `parts`.
   class RowsAhead {
    public:
-    RowsAhead(const std::byte* const* rows, int64_t count, int64_t row_size, int64_t parts)
-        : row_(rows),
-          end_(rows + std::min<int64_t>(count, kPanelColumns)),
-          row_size_(row_size),
-          part_lines_(ceil_div(kPanelColumns * ceil_div(row_size, 64), parts)) {}
+    RowsAhead(const PartSource& rows, int64_t parts)
+        : row_(rows.rows),
+          end_(row_ + std::min<int64_t>(rows.count, kPanelColumns)),
+          first_byte_(cached_bytes(rows.type, rows.first_column)),
+          end_byte_(cached_bytes(rows.type, rows.first_column + rows.columns)),
+          part_lines_(ceil_div(kPanelColumns * ceil_div(end_byte_ - first_byte_, 64), parts)),
+          offset_(first_byte_) {}
 
     HWY_INLINE void ask() {
       int64_t offset = offset_;
       for (int64_t left = part_lines_; left > 0 && row_ < end_; --left) {
         prefetch_line(*row_ + offset);
         offset += 64;
-        if (offset < row_size_) continue;
-        offset = 0;
+        if (offset < end_byte_) continue;
+        offset = first_byte_;
         ++row_;
       }
       offset_ = offset;
@@ -77,20 +79,23 @@ class InPlaceAttention {
    private:
     const std::byte* const* row_;
     const std::byte* const* end_;
-    int64_t row_size_;
+    int64_t first_byte_;
+    int64_t end_byte_;
     int64_t part_lines_;
-    int64_t offset_ = 0;
+    int64_t offset_;
   };
 
-  RowsAhead keys_ahead(int64_t first) const {
-    return {rows_.keys + first, rows_.count - first,
-            cached_row_bytes(shape_.key_type, shape_.groups * shape_.key_width), asks()};
+  // `group` counts from the first of the rows' groups.
+  PartSource keys_at(int64_t row, int64_t group, int64_t groups) const {
+    return {shape_.key_type, rows_.keys + row, rows_.count - row, (rows_.first_group + group) * shape_.key_width,
+            groups * shape_.key_width};
   }
-  RowsAhead values_ahead(int64_t first) const {
-    return {rows_.values + first, rows_.count - first,
-            cached_row_bytes(shape_.value_type, shape_.groups * shape_.value_width), asks()};
+  PartSource values_at(int64_t row, int64_t group, int64_t groups) const {
+    return {shape_.value_type, rows_.values + row, rows_.count - row, (rows_.first_group + group) * shape_.value_width,
+            groups * shape_.value_width};
   }
-  int64_t asks() const { return shape_.groups * (kPanelColumns / kBatchRows + layout_.value_columns / kPanelColumns); }
+  // A group asks with each batch that it writes, and with each of its products.
+  int64_t asks(int64_t products) const { return rows_.groups * (kPanelColumns / kBatchRows + products); }
 
   HWY_INLINE void write_panel(const PartSource& from, bool as_keys, RowsAhead& ahead) const {
     int32_t* words = panel_ + Layout::kKeys;
@@ -127,11 +132,10 @@ class InPlaceAttention {
   void find_logits(const int32_t* queries) const {
     for (int64_t first = 0; first < rows_.count; first += kPanelColumns) {
       const int64_t end = first + kPanelColumns;
-      RowsAhead ahead = end < rows_.count ? keys_ahead(end) : values_ahead(0);
-      for (int64_t group = 0; group < shape_.groups; ++group) {
-        write_panel(
-            {shape_.key_type, rows_.keys + first, rows_.count - first, group * shape_.key_width, shape_.key_width},
-            true, ahead);
+      RowsAhead ahead(end < rows_.count ? keys_at(end, 0, rows_.groups) : values_at(0, 0, rows_.groups),
+                      asks(layout_.key_words / kPaddedColumns));
+      for (int64_t group = 0; group < rows_.groups; ++group) {
+        write_panel(keys_at(first, group, 1), true, ahead);
         for_even_runs<kMostQueries, Logits>(group_heads_, *this, queries, group * group_heads_, first, &ahead);
       }
     }
@@ -166,11 +170,10 @@ class InPlaceAttention {
   void weigh_values() const {
     std::fill_n(sums_, heads_ * layout_.value_columns, 0.0f);
     for (int64_t first = 0; first < rows_.count; first += kPanelColumns) {
-      RowsAhead ahead = values_ahead(std::min(first + kPanelColumns, rows_.count));
-      for (int64_t group = 0; group < shape_.groups; ++group) {
-        write_panel({shape_.value_type, rows_.values + first, rows_.count - first, group * shape_.value_width,
-                     shape_.value_width},
-                    false, ahead);
+      RowsAhead ahead(values_at(std::min(first + kPanelColumns, rows_.count), 0, rows_.groups),
+                      asks(layout_.value_columns / kPanelColumns));
+      for (int64_t group = 0; group < rows_.groups; ++group) {
+        write_panel(values_at(first, group, 1), false, ahead);
         for_even_runs<kMostQueries, Values>(group_heads_, *this, group * group_heads_, first, &ahead);
       }
     }

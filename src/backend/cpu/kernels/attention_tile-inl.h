@@ -91,8 +91,7 @@ HWY_INLINE void store_transposed(const Words (&rows)[4], int32_t* out) {
                                                          : hn::InterleaveUpper(kI64, two_rows(0), two_rows(2)));
     [&]<int... kBlock>(std::integer_sequence<int, kBlock...>) HWY_ATTR {
       (hn::Store(hn::ExtractBlock<kBlock>(blocks), kFour, out + (4 * kBlock + word) * kPanelColumns), ...);
-    }
-    (std::make_integer_sequence<int, kLanes / 4>());
+    }(std::make_integer_sequence<int, kLanes / 4>());
   }
 }
 
@@ -183,8 +182,8 @@ template <class Format>
 void prepare_tile(const TileShape& shape, const TileRows& rows, std::byte* tile) {
   const TileLayout<Format> layout(shape);
   auto* words = reinterpret_cast<int32_t*>(tile);
-  const int64_t first_key = rows.group * shape.key_width;
-  const int64_t first_value = rows.group * shape.value_width;
+  const int64_t first_key = rows.first_group * shape.key_width;
+  const int64_t first_value = rows.first_group * shape.value_width;
   const auto nothing = [](int64_t) {};
   for (int64_t first = 0; first < rows.count; first += kPanelColumns) {
     // Selected rows, and one group's columns of wide rows, are no stream that the hardware would follow.

@@ -60,12 +60,18 @@ HWY_INLINE void decode_cached(TensorType type, const std::byte* row, int64_t fir
   }
 }
 
-HWY_INLINE void prefetch_cached(TensorType type, const std::byte* row, int64_t first, int64_t count) {
+// About as many as these columns take; good for prefetching only.
+HWY_INLINE int64_t cached_bytes(TensorType type, int64_t columns) {
   const int64_t per_32 = type == TensorType::F16    ? 64
                          : type == TensorType::F32  ? 128
                          : type == TensorType::Q8_0 ? blocks::Q8_0::kFormat.bytes
                                                     : blocks::Q4_0::kFormat.bytes;
-  for (int64_t at = first * per_32 / 32; at < (first + count) * per_32 / 32; at += 64) prefetch_line(row + at);
+  return columns * per_32 / 32;
+}
+
+HWY_INLINE void prefetch_cached(TensorType type, const std::byte* row, int64_t first, int64_t count) {
+  const int64_t end = cached_bytes(type, first + count);
+  for (int64_t at = cached_bytes(type, first); at < end; at += 64) prefetch_line(row + at);
 }
 
 }  // namespace lockstep::HWY_NAMESPACE

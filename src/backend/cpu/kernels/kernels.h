@@ -38,14 +38,14 @@ struct TileShape {
   int64_t key_width;
   int64_t value_width;  // 0 for the indexer
   bool shared;          // a value is its key's first columns
-  int64_t groups = 1;
 
   bool has_own_values() const { return !shared && value_width > 0; }
 };
 
 struct TileRows {
   int64_t count;
-  int64_t group = 0;
+  int64_t first_group = 0;
+  int64_t groups = 1;  // more only in place
   const std::byte* keys[kAttentionTile];
   const std::byte* values[kAttentionTile];  // unused where shared
 };
@@ -89,11 +89,13 @@ struct AttentionKernel {
   // scores[j] = Σ_h weights[h] · max(0, queries[h] · key j), for the tile's first `visible` keys.
   void (*score)(const TileShape& shape, const std::byte* tile, int64_t visible, const std::byte* queries,
                 std::span<const float> weights, float* scores);
+};
 
-  // prepare_tile() and attend() for one token's heads of all groups, where the shape has its own values.
-  int64_t (*in_place_bytes)(const TileShape& shape, int64_t heads);
-  void (*attend_in_place)(const TileShape& shape, const TileRows& rows, const std::byte* queries, int64_t group_heads,
-                          Softmaxes softmaxes, std::byte* space);
+// The float kernel's prepare_tile() and attend() in one, for one token's heads of several groups.
+struct InPlaceAttentionKernel {
+  int64_t (*space_bytes)(const TileShape& shape, int64_t heads);
+  void (*attend)(const TileShape& shape, const TileRows& rows, const std::byte* queries, int64_t group_heads,
+                 Softmaxes softmaxes, std::byte* space);
 };
 
 struct ProbeKernels {
@@ -114,6 +116,7 @@ MatrixKernel long_block_kernel(TensorType type);
 MatrixKernel grid_block_kernel(TensorType type);
 // Multiplier::Int16 or Multiplier::Float.
 AttentionKernel attention_kernel(Multiplier multiplier);
+InPlaceAttentionKernel in_place_attention_kernel();
 ProbeKernels probe_kernels();
 
 }  // namespace lockstep

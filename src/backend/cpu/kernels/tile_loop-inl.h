@@ -44,7 +44,7 @@ struct SpanSums {
 };
 
 // A Span has a Record, kBytes for a tile's kSpanColumns, and
-//     static void add(const std::byte* weights, int columns, const Record* records, int64_t tokens, SpanSums sums)
+//     static void add(const std::byte* weights, int columns, const Record* x, int64_t tokens, const SpanSums& sums)
 template <class Span>
 void multiply_tiles(const std::byte* weights, int64_t columns, const std::byte* panel, View out) {
   const int64_t tokens = out.tokens;

@@ -19,7 +19,8 @@
 #define LOCKSTEP_IF_KERNELS(...) __VA_ARGS__
 #else
 #define LOCKSTEP_IF_KERNELS(...) \
-  {}
+  {                              \
+  }
 #endif
 #undef LOCKSTEP_HAS_VNNI
 #define LOCKSTEP_HAS_VNNI (HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3_DL)
@@ -141,17 +142,17 @@ HWY_INLINE Words add_products(Words sum, Words weights, const void* word) {
   return sum;
 }
 
-// Cuts `count` items into nearly equal runs of at most kMost, and calls Body::template run<length>(first, args...).
+// Cuts a range into nearly equal runs of at most kMost, and calls Body::template run<length>(first, args...).
 template <int kMost, class Body, class... Args>
 HWY_INLINE void run_with_length(int length, int64_t first, const Args&... args) {
   if (length == kMost) return Body::template run<kMost>(first, args...);
   if constexpr (kMost > 1) run_with_length<kMost - 1, Body>(length, first, args...);
 }
 template <int kMost, class Body, class... Args>
-HWY_INLINE void for_even_runs_from(int64_t first, int64_t count, const Args&... args) {
+HWY_INLINE void for_even_runs_from(int64_t first, int64_t end, const Args&... args) {
   // A last run of one item would leave most of the multipliers idle, so the last two runs share what remains.
-  while (first < count) {
-    const int64_t left = count - first;
+  while (first < end) {
+    const int64_t left = end - first;
     const int length = static_cast<int>(left <= kMost ? left : left < 2 * kMost ? (left + 1) / 2 : kMost);
     run_with_length<kMost, Body>(length, first, args...);
     first += length;
