@@ -1,5 +1,5 @@
 # Libraries that scripts/setup installs into .deps/, without their dependencies, so that a
-# process holds one C++ run time: the system's. A new pin must be header-only, C, or link with g++ 12.
+# process holds one C++ run time: the compiler's. A new pin must be header-only, C, or link with GCC 16.
 channels:
   - conda-forge
 dependencies:
@@ -7,7 +7,7 @@ dependencies:
   - nlohmann_json=3.12.0
   - cpp-httplib=0.43.2
   - cli11=2.7.2
-  - fmt=12.1.0
+  - fmt=12.2.0
   - pcre2=10.47
   - xxhash=0.8.3
-  - gtest=1.14.0
+  - gtest=1.18.0

@@ -2,8 +2,9 @@
 list(PREPEND CMAKE_PREFIX_PATH ${PROJECT_SOURCE_DIR}/.deps)
 
 find_package(Threads REQUIRED)
-find_package(fmt 11 REQUIRED)
-find_package(hwy 1.2 REQUIRED)
+# std::format would be compiled again for each source file, at three seconds a time.
+find_package(fmt 12 REQUIRED)
+find_package(hwy 1.4 REQUIRED)
 find_package(CURL)
 find_package(OpenSSL COMPONENTS Crypto)
 

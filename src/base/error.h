@@ -16,13 +16,13 @@ class Error : public std::runtime_error {
 
 template <class... Args>
 [[noreturn]] void fail(fmt::format_string<Args...> format, Args&&... args) {
-  throw_error(format, fmt::make_format_args(args...), false);
+  throw_error(format.get(), fmt::make_format_args(args...), false);
 }
 
 // Ends the message with the system's words for errno.
 template <class... Args>
 [[noreturn]] void fail_with_errno(fmt::format_string<Args...> format, Args&&... args) {
-  throw_error(format, fmt::make_format_args(args...), true);
+  throw_error(format.get(), fmt::make_format_args(args...), true);
 }
 
 }  // namespace lockstep
