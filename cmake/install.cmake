@@ -5,6 +5,18 @@ include(CMakePackageConfigHelpers)
 set(CMAKE_INSTALL_DEFAULT_COMPONENT_NAME main)
 set(private_libraries ${CMAKE_INSTALL_LIBDIR}/lockstep)
 
+# A GCC that is newer than the system brings its own C++ run time, which no package of the system could supply.
+execute_process(COMMAND ${CMAKE_CXX_COMPILER} -print-file-name=libstdc++.so
+  OUTPUT_VARIABLE cxx_runtime OUTPUT_STRIP_TRAILING_WHITESPACE)
+file(REAL_PATH ${cxx_runtime} cxx_runtime)
+if(NOT cxx_runtime MATCHES "^(/usr)?/lib(64)?/([^/]+-linux-gnu/)?libstdc" AND NOT LOCKSTEP_SANITIZE)
+  foreach(target lockstep liblockstep lockstep_mpi)
+    if(TARGET ${target})
+      target_link_options(${target} PRIVATE -static-libstdc++ LINKER:--exclude-libs,libstdc++.a)
+    endif()
+  endforeach()
+endif()
+
 # lockstep_install(TARGET FOLDER [ARGUMENT...]): installs a binary that finds its libraries in the private folder.
 # Left to itself, CMake would end the built file's run path with an empty entry, which stands for the current folder.
 function(lockstep_install target folder)

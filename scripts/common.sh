@@ -73,10 +73,10 @@ install_quantisers() {
 
 # The program builds without these, so a failure is only reported.
 want_optional_libraries() {
-  if ! g++ -E -x c++ -include curl/curl.h -include openssl/evp.h /dev/null &>/dev/null; then
+  if ! "${CXX:-g++}" -E -x c++ -include curl/curl.h -include openssl/evp.h /dev/null &>/dev/null; then
     apt_install libcurl4-openssl-dev libssl-dev ca-certificates || echo "Going on without model downloads."
   fi
-  if ! g++ -E -x c++ -include histedit.h /dev/null &>/dev/null; then
+  if ! "${CXX:-g++}" -E -x c++ -include histedit.h /dev/null &>/dev/null; then
     apt_install libedit-dev || echo "Going on without line editing."
   fi
 }
@@ -89,9 +89,17 @@ need_open_mpi() {
   grep -qs lockstep-mpi.so build/build.ninja || rm -f build/build.ninja
 }
 
+# These are not installed here, since a system's own packages may be too old. CMake checks both versions.
+need_toolchain() {
+  has "${CXX:-g++}" && has cmake && return
+  echo "Install GCC 16 and CMake 4.4, or later ones, then try again."
+  return 1
+}
+
 # With a compiler, CMake, Ninja and a matching .deps/ at hand, this uses neither apt nor the network.
 need_build_environment() {
-  need_programs g++ cmake ninja
+  need_toolchain
+  need_programs ninja
   libraries_match && return
 
   need_python_packages scripts/requirements-setup.txt

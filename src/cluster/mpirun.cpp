@@ -4,7 +4,9 @@
 #include <sched.h>
 #include <unistd.h>
 
+#include <charconv>
 #include <cstdlib>
+#include <cstring>
 #include <filesystem>
 
 #include "base/error.h"
@@ -14,7 +16,9 @@ namespace {
 
 int number_from_mpirun(const char* variable) {
   const char* value = std::getenv(variable);
-  return value != nullptr ? std::max(1, std::atoi(value)) : 1;
+  int number = 1;
+  if (value != nullptr) std::from_chars(value, value + std::strlen(value), number);
+  return std::max(1, number);
 }
 
 // Unless it is told otherwise, mpirun confines a rank to one core or socket, even one that has its machine to itself.

@@ -20,7 +20,7 @@ std::string variable(std::initializer_list<const char*> names) {
 }
 
 std::filesystem::path home_folder() {
-  const std::string home = variable({"HOME"});
+  std::string home = variable({"HOME"});
   if (home.empty()) fail("HOME is not set; set it or XDG_CACHE_HOME to say where models are kept");
   return home;
 }

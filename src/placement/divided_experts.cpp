@@ -120,7 +120,7 @@ class DividedExperts : public Experts {
     host_->prepare();
     device_.synchronise();
     std::vector<ExpertShare> first(std::max<int64_t>(1, slots_.size()));
-    for (int32_t expert = 0; ExpertShare & share : first) share.expert = expert++;
+    for (int32_t expert = 0; ExpertShare& share : first) share.expert = expert++;
     Errand none;
     with_weights(first, none, [&](ExpertShares arrived) {
       for (const ExpertShare& share : arrived) {

@@ -61,14 +61,23 @@ def root(request: pytest.FixtureRequest) -> Path:
     return Path(request.getfixturevalue(request.param))
 
 
-def continuation(program: Path, seed: int) -> str:
-    return run(program, "run", "-m", MODEL, "-p", PROMPT, "-n", 32, "-s", seed)
+def continuation(program: Path, seed: int, **variables: object) -> str:
+    return run(program, "run", "-m", MODEL, "-p", PROMPT, "-n", 32, "-s", seed, **variables)
 
 
 def test_the_program_runs_as_in_the_checkout(root: Path) -> None:
     assert continuation(root / "bin/lockstep", 1) == continuation(BUILD / "bin/lockstep", 1)
     version = run(root / "bin/lockstep", "--version").split()[1]
     assert list(root.glob(f"lib*/**/liblockstep.so.{version}"))
+
+
+def test_binaries_run_on_the_cxx_runtime_that_the_deb_asks_for(root: Path, tmp_path: Path) -> None:
+    need("dpkg-query")
+    (packaged,) = re.findall(r".*/libstdc\+\+\.so\.6\.[\d.]+$", run("dpkg-query", "-L", "libstdc++6"), re.MULTILINE)
+    (tmp_path / "libstdc++.so.6").symlink_to(packaged)
+    for binary in [*root.glob("bin/*"), *root.glob("lib*/**/*.so*")]:
+        assert "not found" not in run("ldd", binary, LD_LIBRARY_PATH=tmp_path), binary
+    assert continuation(root / "bin/lockstep", 1, LD_LIBRARY_PATH=tmp_path) == continuation(BUILD / "bin/lockstep", 1)
 
 
 def test_binaries_need_nothing_of_the_checkout_of_mpi_or_of_a_driver(root: Path) -> None:

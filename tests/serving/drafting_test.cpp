@@ -22,7 +22,7 @@ class Oracle : public Drafter {
     const auto known =
         std::ranges::find_if(texts_, [&](const auto& t) { return common_length(t, text) == std::ssize(text); });
     std::vector<Guess> guesses(random_integer(random_, 0, most), {40, 1});
-    for (size_t at = text.size(); Guess & guess : guesses) {
+    for (size_t at = text.size(); Guess& guess : guesses) {
       if (known != texts_.end() && at < known->size() && random_() % 12 != 0) guess.token = (*known)[at];
       ++at;
     }

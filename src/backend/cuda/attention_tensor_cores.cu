@@ -123,7 +123,7 @@ struct RunningSoftmax {
   }
 };
 
-__global__ void __launch_bounds__(kMostTeams* kTeamWarps* kWarp, 2)
+__global__ void __launch_bounds__(kMostTeams * kTeamWarps * kWarp, 2)
     attend_tile(AttentionTiles work, HalfQueries halves) {
   await_earlier_kernels();
   const int token = blockIdx.y, tile = blockIdx.z;
