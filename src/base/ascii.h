@@ -10,9 +10,7 @@ namespace lockstep {
 
 inline constexpr std::string_view kWhiteSpace = " \t\r\n";
 
-inline bool has_text(std::string_view text, std::string_view part) { return text.find(part) != std::string_view::npos; }
-
-inline bool is_white_space(char byte) { return kWhiteSpace.find(byte) != std::string_view::npos; }
+inline bool is_white_space(char byte) { return kWhiteSpace.contains(byte); }
 
 inline bool has_control_byte(std::string_view text) {
   return std::ranges::any_of(text, [](unsigned char byte) { return byte < ' ' || byte == 0x7F; });

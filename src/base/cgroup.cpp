@@ -18,7 +18,7 @@ std::vector<std::filesystem::path> cgroup_folders(const std::filesystem::path& r
     const size_t first = line.find(':') + 1;
     const size_t end = line.find(':', first);
     const std::string controllers = line.substr(first, end - first);
-    if (!controllers.empty() && ("," + controllers + ",").find("," + controller + ",") == std::string::npos) continue;
+    if (!controllers.empty() && !("," + controllers + ",").contains("," + controller + ",")) continue;
     const std::filesystem::path mount = root / "sys/fs/cgroup" / (controllers.empty() ? "" : controller);
     for (auto group = std::filesystem::path(line.substr(end + 1)).relative_path();; group = group.parent_path()) {
       folders.push_back(mount / group);

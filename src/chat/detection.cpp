@@ -2,7 +2,6 @@
 
 #include "chat/detection.h"
 
-#include "base/ascii.h"
 #include "chat/dialect.h"
 
 namespace lockstep {
@@ -22,7 +21,7 @@ std::string template_of(const Metadata& metadata) {
 }
 
 std::string_view deepseek_format(std::string_view source, std::string_view architecture, const Tokenizer& tokenizer) {
-  const auto says = [&](std::string_view text) { return has_text(source, text); };
+  const auto says = [&](std::string_view text) { return source.contains(text); };
   // The template comes last, because some V4.1 files carry V4's template.
   if (architecture == "deepseek41" || (tokenizer.find(kDsml) && tokenizer.find("<｜System｜>"))) return "deepseek-v4.1";
   if (says("function_calls") && says(kDsml)) return "deepseek-v3.2";
@@ -41,10 +40,10 @@ std::string_view deepseek_format(std::string_view source, std::string_view archi
 
 std::string_view detect_chat_format(const Metadata& metadata, const Tokenizer& tokenizer) {
   const std::string source = template_of(metadata);
-  const auto uses = [&](std::string_view marker) { return has_text(source, marker) && tokenizer.find(marker); };
+  const auto uses = [&](std::string_view marker) { return source.contains(marker) && tokenizer.find(marker); };
   if (uses("<|im_start|>") && uses("<|im_end|>") && !uses("<|im_sep|>")) {
-    if (has_text(source, "enable_thinking")) return "qwen3";
-    return has_text(source, "assistant\n<think>") ? "qwen3-thinking" : "chatml";
+    if (source.contains("enable_thinking")) return "qwen3";
+    return source.contains("assistant\n<think>") ? "qwen3-thinking" : "chatml";
   }
   if (uses("<|start_header_id|>")) return "llama3";
   if (!tokenizer.find("<｜Assistant｜>")) return "";

@@ -111,10 +111,10 @@ class DsmlCallReader final : public CallReader {
       add_arguments("\"");
     } else if (place == Place::Json) {
       add_arguments(is_json(held) ? std::string(stripped(held)) : "\"" + json_escaped(held) + "\"");
-    } else if (has_text(marker, kDsml)) {
+    } else if (marker.contains(kDsml)) {
       if (place == Place::Tag) abandon_tag(DsmlTag(held));
       place_ = Place::Tag;
-      is_closing_ = has_text(marker, "/");
+      is_closing_ = marker.contains("/");
     } else {
       read_tag(DsmlTag(held));
       if (marker == "\n" && place_ == Place::Outside) events_.add_content(marker);

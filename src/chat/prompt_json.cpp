@@ -56,7 +56,7 @@ std::string arguments_as_written(std::string_view json) {
   const OrderedJson value = parsed_or_discarded(json);
   if (!value.is_object()) return std::string(json);
   const std::string plain = compact(value);
-  const bool has_needless_escapes = has_text(json, "\\u") && !has_text(plain, "\\u");
+  const bool has_needless_escapes = json.contains("\\u") && !plain.contains("\\u");
   return json == plain || has_needless_escapes ? spaced(value) : std::string(json);
 }
 

@@ -122,7 +122,7 @@ class PromptWriter {
   int64_t first_turn_with_reasoning() const {
     const KeptReasoning kept = dialect_.thinking.kept;
     if (kept == KeptReasoning::None) return std::ssize(turns_);
-    const bool has_results = std::ranges::count(turns_, Role::Tool, &Message::role) > 0;
+    const bool has_results = std::ranges::contains(turns_, Role::Tool, &Message::role);
     if (kept >= KeptReasoning::AllWithTools && (conversation_.keep_reasoning || !conversation_.tools.empty())) return 0;
     if (kept >= KeptReasoning::AllWithToolsOrResults && has_results) return 0;
     int64_t turn = std::ssize(turns_);

@@ -16,7 +16,7 @@ int64_t line_number(std::string_view text, size_t offset) {
 
 std::string read_text_file(const std::string& path) {
   std::string text = read_file(path);
-  if (text.find('\0') != std::string::npos || text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF")) {
+  if (text.contains('\0') || text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF")) {
     fail("{} is binary or UTF-16; save it as UTF-8 text", path);
   }
   if (const size_t valid = valid_utf8_length(text); valid < text.size()) {

@@ -14,7 +14,7 @@ std::vector<int> streams_of(const Model& model, int layer) {
   std::vector<int> streams;
   for (int index = 0; index < std::ssize(model.streams()); ++index) {
     const StreamSpec& spec = model.streams()[index];
-    if (spec.layer == layer || std::ranges::count(spec.later_readers, layer) > 0) streams.push_back(index);
+    if (spec.layer == layer || std::ranges::contains(spec.later_readers, layer)) streams.push_back(index);
   }
   return streams;
 }

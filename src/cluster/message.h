@@ -21,7 +21,7 @@ class MessageWriter {
   MessageWriter& text(std::string_view text) { return numbers(text.size()).bytes(std::as_bytes(std::span(text))); }
   // The reader must know how many.
   MessageWriter& bytes(std::span<const std::byte> bytes) {
-    bytes_.insert(bytes_.end(), bytes.begin(), bytes.end());
+    bytes_.append_range(bytes);
     return *this;
   }
   // To be filled before the next call.

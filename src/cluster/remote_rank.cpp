@@ -56,7 +56,7 @@ MessageWriter& RemoteRank::order(Order kind) {
   }
   const std::lock_guard lock(released_mutex_);
   for (const int64_t page : released_) orders_.numbers(Order::Release, page);
-  free_pages_.insert(free_pages_.end(), released_.begin(), released_.end());
+  free_pages_.append_range(released_);
   released_.clear();
   return orders_.numbers(kind);
 }

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cassert>
 
-#include "base/ascii.h"
 #include "base/error.h"
 
 namespace lockstep {
@@ -86,7 +85,7 @@ void Grammar::require_satisfiable(Rule rule) const {
 }
 
 bool has_reserved_text(std::string_view text) {
-  return std::ranges::any_of(kReservedTexts, [&](std::string_view reserved) { return has_text(text, reserved); });
+  return std::ranges::any_of(kReservedTexts, [&](std::string_view reserved) { return text.contains(reserved); });
 }
 
 }  // namespace lockstep

@@ -121,7 +121,7 @@ Matcher::Readings Matcher::unfold(const std::vector<Stack>& origins) {
 Matcher::State Matcher::work_out_step(State state, uint8_t byte) {
   std::vector<Stack> origins;
   const std::string_view reserved = reserved_beginning(std::string(states_[state].reserved_so_far) + char(byte));
-  const bool completes_reserved = std::ranges::count(kReservedTexts, reserved) > 0;
+  const bool completes_reserved = std::ranges::contains(kReservedTexts, reserved);
   ByteSet alike =
       kReservedBytes[byte] ? ByteSet().set(byte) : ~kReservedBytes;  // the bytes that lead where this one does
   for (const Stack stack : states_[state].waiting) {

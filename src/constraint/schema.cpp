@@ -166,7 +166,7 @@ void Schema::conjoin(Conjunction& conjunction, const Json& subschema) {
   std::vector<const Json*> found{&subschema};
   const auto follow = [&](const Json* next) {
     spend(found.size());
-    if (next && std::ranges::count(found, next) == 0) found.push_back(next);
+    if (next && !std::ranges::contains(found, next)) found.push_back(next);
   };
   for (size_t visited = 0; visited < found.size();) {
     const Json& part = *found[visited++];
@@ -175,7 +175,7 @@ void Schema::conjoin(Conjunction& conjunction, const Json& subschema) {
     bool constrains = part == false;
     if (part.is_object()) {
       for (const auto& [name, value] : part.get_ref<const Json::object_t&>()) {
-        if (name.starts_with("x-") || std::ranges::count(kAnnotations, name) > 0) continue;
+        if (name.starts_with("x-") || std::ranges::contains(kAnnotations, name)) continue;
         const auto known = kKeywords.find(name);
         if (known == kKeywords.end()) {
           refuse(part, name, "is not supported; remove it");
@@ -185,7 +185,7 @@ void Schema::conjoin(Conjunction& conjunction, const Json& subschema) {
         constrains |= name != "$ref" && name != "allOf";
       }
     }
-    if (constrains && std::ranges::count(conjunction.parts, &part) == 0) conjunction.parts.push_back(&part);
+    if (constrains && !std::ranges::contains(conjunction.parts, &part)) conjunction.parts.push_back(&part);
     follow(referent(part));
     if (const Json* all = keyword(part, "allOf")) {
       for (const Json& each : *all) follow(&each);
@@ -235,7 +235,7 @@ bool Schema::split(const Conjunction& conjunction, ValueShape& shape) {
   for (const Json* part : conjunction.parts) {
     for (const std::string_view name : {"anyOf", "oneOf"}) {
       const Json* branches = keyword(*part, name);
-      if (!branches || std::ranges::count(conjunction.decided, branches) > 0) continue;
+      if (!branches || std::ranges::contains(conjunction.decided, branches)) continue;
       for (const Json& branch : *branches) {
         Conjunction& alternative = shape.alternatives.emplace_back(conjunction);
         alternative.decided.push_back(branches);

@@ -30,8 +30,7 @@ StateBytes StateStore::save(Sequence& sequence) const {
   engine_.complete_tails(sequence);
   StateBytes bytes;
   bytes.reserve(StateLayout(owner_.specs, sequence.size()).bytes);
-  write_state(owner_, sequence,
-              [&](std::span<const std::byte> piece) { bytes.insert(bytes.end(), piece.begin(), piece.end()); });
+  write_state(owner_, sequence, [&](std::span<const std::byte> piece) { bytes.append_range(piece); });
   return bytes;
 }
 

@@ -1,6 +1,7 @@
 #include "format/gguf_parser.h"
 
 #include <algorithm>
+#include <bit>
 #include <fstream>
 #include <type_traits>
 
@@ -77,7 +78,7 @@ void check_magic(std::span<const std::byte> file) {
 void check_version(uint32_t version) {
   if (version == 2 || version == 3) return;
   if (version == 1) fail("GGUF version 1 is not supported; get a newer conversion of the model");
-  if (const uint32_t swapped = __builtin_bswap32(version); swapped >= 1 && swapped <= 3) {
+  if (const uint32_t swapped = std::byteswap(version); swapped >= 1 && swapped <= 3) {
     fail("this is a big-endian GGUF file; get the little-endian one");
   }
   fail("GGUF version {} is not supported, only 2 and 3", version);

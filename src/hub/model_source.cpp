@@ -25,20 +25,18 @@ bool holds_all(const fs::path& folder, const Names& names) {
   return std::ranges::all_of(names, [&](const std::string& name) { return fs::exists(folder / name); });
 }
 
-bool is_listed(const Names& names, std::string_view name) { return std::ranges::find(names, name) != names.end(); }
-
 // Those of a checkpoint's small files that a repository has.
 Names listed_descriptions(const Names& names) {
   Names listed;
   for (const std::string_view name : hub::kDescriptionFiles) {
-    if (is_listed(names, name)) listed.emplace_back(name);
+    if (std::ranges::contains(names, name)) listed.emplace_back(name);
   }
   return listed;
 }
 
 bool has_checkpoint(const Names& names) {
-  return is_listed(names, hub::kConfigFile) &&
-         (is_listed(names, hub::kWeightsFile) || is_listed(names, hub::kIndexFile));
+  return std::ranges::contains(names, hub::kConfigFile) &&
+         (std::ranges::contains(names, hub::kWeightsFile) || std::ranges::contains(names, hub::kIndexFile));
 }
 
 // The request for one model of a repository.
@@ -163,7 +161,7 @@ fs::path local_model(const fs::path& path) {
       }
       fail("{} has no config.json; name a GGUF file, or a folder with a safetensors model", folder.string());
     }
-    if (!is_folder && !is_listed(hub::weight_files(folder), path.filename().string())) {
+    if (!is_folder && !std::ranges::contains(hub::weight_files(folder), path.filename().string())) {
       fail("{} is neither model.safetensors nor a shard that {} lists", path.string(), hub::kIndexFile);
     }
     return hub::converted_once(folder, folder.filename());

@@ -48,7 +48,7 @@ std::vector<GgufModel> gguf_models(std::span<const std::string> names) {
   std::vector<GgufModel> models;
   for (const std::string& name : names) {
     const std::string file = upper_case(name.substr(name.rfind('/') + 1));
-    const bool is_accessory = has_text(file, "MMPROJ") || has_text(file, "IMATRIX") || file.starts_with("MTP-");
+    const bool is_accessory = file.contains("MMPROJ") || file.contains("IMATRIX") || file.starts_with("MTP-");
     if (name.ends_with(".gguf") && !is_accessory) models.push_back(model_of(name));
   }
   std::ranges::sort(models, {}, [](const GgufModel& model) { return std::pair(model.stem.size(), model.first); });

@@ -18,7 +18,7 @@ namespace fs = std::filesystem;
 // The hub's own rule, which also keeps the folder's name unambiguous.
 bool is_repo_part(std::string_view part) {
   return part.size() <= 96 && consists_of(upper_case(part), "ABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-_.") &&
-         !has_text(part, "--") && !has_text(part, "..") && part.front() != '.' && part.front() != '-' &&
+         !part.contains("--") && !part.contains("..") && part.front() != '.' && part.front() != '-' &&
          part.back() != '-';
 }
 

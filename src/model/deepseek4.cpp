@@ -122,7 +122,7 @@ class DeepSeek4 : public Architecture {
     std::vector<int32_t> chosen;
     for (const Pass::Slot slot : pass.slots()) {
       const auto route = routes.subspan(pass.history(slot).back() * used, used);
-      chosen.insert(chosen.end(), route.begin(), route.end());
+      chosen.append_range(route);
     }
     const IndexView uploaded = pass.allocate(1, used).bits_as<int32_t>();
     pass.device().upload(chosen.data(), uploaded.data, static_cast<int64_t>(std::span(chosen).size_bytes()));

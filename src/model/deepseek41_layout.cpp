@@ -76,7 +76,7 @@ void refuse_other_dialects(const Loader& loader) {
   bool has_engram = false;
   for (const Tensor& tensor : loader.file.tensors()) {
     if (tensor.name.ends_with(".engram_wkv.weight")) refuse(kEarlyForks, tensor.name);
-    has_engram = has_engram || tensor.name.find("engram") != std::string::npos;
+    has_engram = has_engram || tensor.name.contains("engram");
   }
   settings.require(!has_engram, "ple.layers", "is missing, though the file has Engram tensors");
 }

@@ -62,7 +62,7 @@ Model::Model(const Gguf& file, Placement& placement, CacheTypes cache_types)
       release_pages(tensor.bytes);
   } catch (const Error& error) {
     const std::string path = file.path().string();
-    if (std::string_view(error.what()).find(path) != std::string_view::npos) throw;
+    if (std::string_view(error.what()).contains(path)) throw;
     fail("{}: {}", path, error.what());
   }
   if (relay_ != nullptr) relay_->finish_loading(*this);

@@ -102,7 +102,7 @@ void Pass::deliver(View array, int64_t first_slot, const LogitsSink& sink) {
 
 void Pass::enter(Device& device) {
   if (&device == device_) return;
-  if (std::ranges::find(entered_, &device) == entered_.end()) {
+  if (!std::ranges::contains(entered_, &device)) {
     entered_.push_back(&device);
     carried_scopes_.emplace_back(device.scratch());
   }
@@ -130,7 +130,7 @@ CachedRows Pass::rows(int stream, std::span<const Slot> slots, const RangeOf& ra
   std::vector<RowRange>& ranges = ranges_.emplace_back();
   ranges.reserve(slots.size());
   const StreamSpec& spec = model_.streams()[stream];
-  assert(spec.layer == layer_ || std::ranges::count(spec.later_readers, layer_) > 0);
+  assert(spec.layer == layer_ || std::ranges::contains(spec.later_readers, layer_));
   Device& reader = model_.placement().state_device(layer_);
   const Stream* held = nullptr;
   for (int run = -1; const Slot slot : slots) {

@@ -12,7 +12,7 @@ namespace {
 
 bool only_ranks(const Tensor& tensor) {
   return std::ranges::any_of(std::array{".indexer", ".ffn_gate_inp.", ".exp_probs_b."},
-                             [&](const char* part) { return tensor.name.find(part) != std::string::npos; });
+                             [&](const char* part) { return tensor.name.contains(part); });
 }
 
 void refuse_non_finite(const Tensor& tensor) {

@@ -46,7 +46,7 @@ void Importance::add(const std::string& name, const TensorImportance& other) {
 
 void Importance::add(const Importance& other) {
   for (const auto& [name, tensor] : other.tensors) add(name, tensor);
-  datasets.insert(datasets.end(), other.datasets.begin(), other.datasets.end());
+  datasets.append_range(other.datasets);
   chunks += other.chunks;
   if (chunk_length == 0) chunk_length = other.chunk_length;
 }

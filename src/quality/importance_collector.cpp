@@ -41,7 +41,7 @@ class ImportanceCollector::WatchedDevice : public ForwardingDevice {
     std::vector<Owner> owners;
     for (const Product& product : products) {
       const auto found = collector_.owners_.find(product.matrix->data.get());
-      if (found == collector_.owners_.end() || std::ranges::count(owners, found->second) > 0) continue;
+      if (found == collector_.owners_.end() || std::ranges::contains(owners, found->second)) continue;
       owners.push_back(found->second);
       if (!owners.back().name.ends_with(".attn_kv_a_mqa.weight")) continue;
       expansion_ = collector_.file_.find(layer_prefix(owners.back().name) + "attn_kv_b.weight");
@@ -173,7 +173,7 @@ std::unique_ptr<Experts> ImportanceCollector::load_experts(int layer, const Expe
         sums_.emplace_back(Sums{{}, columns, std::vector<double>(experts * columns), std::vector<int64_t>(experts)});
     for (const MatrixSource* matrix : matrices) {
       const Owner owner{tensor_of(*matrix).name, experts};
-      if (std::ranges::count(sums.owners, owner) == 0) sums.owners.push_back(owner);
+      if (!std::ranges::contains(sums.owners, owner)) sums.owners.push_back(owner);
     }
     return sums;
   };

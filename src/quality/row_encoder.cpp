@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <cmath>
 
-#include "base/ascii.h"
 #include "base/error.h"
 #include "base/numbers.h"
 
@@ -22,7 +21,7 @@ void find_in_ggml(Function*& function, const char* name, TensorType type) {
   if (function != nullptr) return;
   const std::string_view cause = dlerror();
   // The system's own words do not say why.
-  if (has_text(cause, "failed to map")) fail("{}: out of memory, or its disk is mounted noexec", cause);
+  if (cause.contains("failed to map")) fail("{}: out of memory, or its disk is mounted noexec", cause);
   fail(
       "writing {} needs ggml's library {}, which comes with llama.cpp ({}); in a checkout scripts/setup "
       "installs it, or name its folder in LD_LIBRARY_PATH",

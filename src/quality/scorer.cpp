@@ -15,7 +15,7 @@ Scorer::Scorer(const ChunkedText& text, int64_t vocabulary, ThreadPool& workers,
 
 bool Scorer::add(std::span<const float> logits) {
   assert(std::ssize(logits) == vocabulary_);
-  waiting_.insert(waiting_.end(), logits.begin(), logits.end());
+  waiting_.append_range(logits);
   const int64_t rows = std::ssize(waiting_) / vocabulary_;
   const bool ends_chunk = (scores_.loss.count() + rows) % text_.scored_per_chunk() == 0;
   if (ends_chunk || rows == most_rows_) score_waiting_rows();

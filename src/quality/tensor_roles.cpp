@@ -20,7 +20,7 @@ TensorRole role_of(const Tensor& tensor, const Gguf& file) {
   if (tensor.rows() == 1 || holds_integers || !tensor.name.ends_with(".weight")) return Fixed;
   if (tensor.name == (file.find("output.weight") != nullptr ? "output.weight" : "token_embd.weight")) return Output;
   for (const auto& [part, role] : kParts) {
-    if (tensor.name.find(part) != std::string::npos) return role;
+    if (tensor.name.contains(part)) return role;
   }
   return Other;
 }

@@ -54,7 +54,7 @@ void Access::check_source(const HttpRequest& request) const {
   const std::string host = lower_case(request.header("Host"));
   const std::string name = without_port(host);
   if (is_loopback(options_.host) && !host.empty() && !is_loopback(name) &&
-      std::ranges::count(options_.names, name) == 0) {
+      !std::ranges::contains(options_.names, name)) {
     throw ApiError(ApiError::Kind::Forbidden,
                    fmt::format("the Host {:?} is not this server's; start it with --allow-host to accept that", name));
   }

@@ -109,7 +109,7 @@ std::vector<Token> read_prompt(const Field& prompt, const Service& service) {
   for (const Field& item : items) {
     if (item.is_text()) {
       const auto more = tokens.empty() ? tokenizer.encode_prompt(item.text()) : tokenizer.encode(item.text(), true);
-      tokens.insert(tokens.end(), more.begin(), more.end());
+      tokens.append_range(more);
     } else {
       tokens.push_back(static_cast<Token>(item.integer(0, tokenizer.size() - 1)));
     }

@@ -44,7 +44,7 @@ std::optional<int64_t> oversize_of(std::span<const std::string_view> texts, cons
 std::optional<int64_t> oversize_of(const Conversation& conversation, const Service& service) {
   std::vector<std::string_view> texts;
   for (const Message& message : conversation.messages) {
-    if (message.role != Role::Assistant || !has_text(message.content, kThinkEnd))
+    if (message.role != Role::Assistant || !message.content.contains(kThinkEnd))
       texts.push_back(stripped(message.content));
   }
   return oversize_of(texts, service);

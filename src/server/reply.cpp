@@ -171,7 +171,7 @@ std::string Reply::joined(ReplyPart::Kind kind) const {
   return text;
 }
 
-bool Reply::has_calls() const { return std::ranges::count(parts, ReplyPart::Kind::Call, &ReplyPart::kind) > 0; }
+bool Reply::has_calls() const { return std::ranges::contains(parts, ReplyPart::Kind::Call, &ReplyPart::kind); }
 
 bool Reply::was_cut_off() const {
   return end && (end->reason == FinishReason::TokenLimit || end->reason == FinishReason::ContextFull);

@@ -40,7 +40,7 @@ Reply::Reply(const GenerationRequest& request, const Tokenizer& tokenizer, int64
 }
 
 bool Reply::is_end(Token token) const {
-  return tokenizer_.ends_generation(token) || std::ranges::count(request_.stop_tokens, token) > 0;
+  return tokenizer_.ends_generation(token) || std::ranges::contains(request_.stop_tokens, token);
 }
 
 std::span<const float> Reply::restricted(std::span<const float> logits) {

@@ -57,7 +57,7 @@ class Sequence {
   const Stream& stream_on(Device& device, int index, ByteMover move = transfer_bytes);
   // Makes `rows` the result of stream_on(), in a sequence that stands in for one of another process.
   void borrow(Device& device, int index, Stream rows);
-  void append(std::span<const Token> tokens) { tokens_.insert(tokens_.end(), tokens.begin(), tokens.end()); }
+  void append(std::span<const Token> tokens) { tokens_.append_range(tokens); }
   void mark_foreign() { foreign_tokens_ = size(); }
   // Returns to `size` tokens after an evaluation that failed. Its replay may have left rows of the tails unwritten
   // from `replayed_from` on, so these go too. Snapshots are only taken between passes, and stay.

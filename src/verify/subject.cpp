@@ -20,7 +20,7 @@ int64_t prompt_length_for(const Model& model) {
 int64_t long_length_for(const Model& model, EngineOptions options) {
   int64_t indexed_group = 0;
   for (const StreamSpec& spec : model.streams()) {
-    if (spec.name.find("index") != std::string::npos) indexed_group = std::max(indexed_group, spec.group);
+    if (spec.name.contains("index")) indexed_group = std::max(indexed_group, spec.group);
   }
   const int64_t top_k = Settings(model.file().metadata()).integer("attention.indexer.top_k", 0, INT32_MAX, 0);
   const int64_t allowed = std::min(kLongestText, Engine(model, options).options().context_tokens);

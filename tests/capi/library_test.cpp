@@ -23,7 +23,7 @@ testing::AssertionResult gives(lockstep_error* error, lockstep_status status, co
   const lockstep_status found = lockstep_error_status(error);
   const std::string message = lockstep_error_message(error);
   lockstep_error_free(error);
-  if (found == status && message.find(text) != std::string::npos) return testing::AssertionSuccess();
+  if (found == status && message.contains(text)) return testing::AssertionSuccess();
   return testing::AssertionFailure() << "status " << found << ": " << message;
 }
 

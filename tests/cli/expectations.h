@@ -9,7 +9,7 @@ namespace lockstep::test {
 // For an Outcome: its status, and a text among its errors.
 MATCHER_P2(ExitsWith, status, text, "") {
   *result_listener << "the status is " << arg.status << " after: " << arg.errors;
-  return arg.status == status && arg.errors.find(text) != std::string::npos;
+  return arg.status == status && arg.errors.contains(text);
 }
 
 inline auto Succeeds() { return ExitsWith(0, ""); }

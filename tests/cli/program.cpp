@@ -13,7 +13,7 @@
 namespace lockstep::test {
 
 Arguments operator+(Arguments first, const Arguments& second) {
-  first.insert(first.end(), second.begin(), second.end());
+  first.append_range(second);
   return first;
 }
 

@@ -69,7 +69,7 @@ TEST_F(RunCommand, DrawsOnlyTokensThatTheTokenizerHas) {
   for (OwnedTensor& tensor : padded.tensors) {
     if (tensor.name != "token_embd.weight" && tensor.name != "output.weight") continue;
     const std::vector<std::byte> rows = tensor.bytes;
-    tensor.bytes.insert(tensor.bytes.end(), rows.begin(), rows.end());
+    tensor.bytes.append_range(rows);
     tensor.shape[1] *= 2;
   }
   padded.write(folder / "padded.gguf");

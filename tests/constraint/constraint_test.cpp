@@ -84,7 +84,7 @@ class Vocabulary {
         if (text.starts_with(tokenizer.piece(token))) fitting.push_back(token);
       }
       const Token token = fitting[random() % fitting.size()];
-      if (std::ranges::count(allowed(mask), token) == 0) return false;
+      if (!std::ranges::contains(allowed(mask), token)) return false;
       mask.accept(token);
       text.remove_prefix(tokenizer.piece(token).size());
     }

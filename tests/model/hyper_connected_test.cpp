@@ -53,7 +53,7 @@ TEST_P(HyperConnected, HasTheExpectedStreamsAfterEachLayer) {
   engine.evaluate(
       {&request, 1}, [](int, int64_t, std::span<const float>) {},
       [&](int, int64_t position, int, std::span<const float> streams) {
-        if (position >= first) got.insert(got.end(), streams.begin(), streams.end());
+        if (position >= first) got.append_range(streams);
       });
   expect_close(got, expected.values, GetParam().with_f32_cache);
 }

@@ -91,7 +91,7 @@ TEST(Layouts, FusedQueriesKeysAndValues) {
       fused.name = in_block(layer, "attn_qkv" + ending);
       for (const char* name : {"attn_k", "attn_v"}) {
         const OwnedTensor part = model.tensor(in_block(layer, name + ending));
-        fused.bytes.insert(fused.bytes.end(), part.bytes.begin(), part.bytes.end());
+        fused.bytes.append_range(part.bytes);
         fused.shape.back() += part.shape.back();
         model.erase(part.name);
       }

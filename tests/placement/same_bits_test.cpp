@@ -13,7 +13,7 @@ std::vector<float> converse(const Gguf& file, Placement& placement, std::span<co
   const Model model(file, placement, {});
   const Engine engine(model, {.chunk_tokens = 100});
   std::vector<float> all;
-  const auto keep = [&](int, int64_t, std::span<const float> row) { all.insert(all.end(), row.begin(), row.end()); };
+  const auto keep = [&](int, int64_t, std::span<const float> row) { all.append_range(row); };
   Sequence sequence = engine.new_sequence();
   engine.evaluate(std::array{Request{&sequence, tokens.first(140), 50}}, keep);
   for (int position = 140; position < 144; ++position)

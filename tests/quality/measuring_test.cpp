@@ -182,7 +182,7 @@ TEST(Importance, CoversEveryMatrixAndKeepsEveryBitAcrossPassesAndPlacements) {
       const int64_t layer = layer_of(tensor.name);
       const int64_t layers = settings.count("block_count") - settings.integer("nextn_predict_layers", 0, 9, 0);
       // An indexer asks nothing while every row is attended to.
-      if (layer < 0 || layer >= layers || tensor.name.find(".indexer.") != std::string::npos) continue;
+      if (layer < 0 || layer >= layers || tensor.name.contains(".indexer.")) continue;
       if (role_of(tensor, file) == TensorRole::Fixed) continue;
       ASSERT_TRUE(whole.tensors.contains(tensor.name)) << name << " " << tensor.name;
       const TensorImportance& importance = whole.tensors.at(tensor.name);

@@ -261,7 +261,7 @@ TEST(StopStrings, AreFoundWhereverTheTokensEnd) {
       passed += filter.push(text.substr(at, count));
     }
     ASSERT_EQ(passed + filter.finish(), text.substr(0, text.find(stop)));
-    ASSERT_EQ(filter.met().has_value(), text.find(stop) != std::string::npos);
+    ASSERT_EQ(filter.met().has_value(), text.contains(stop));
   }
 }
 

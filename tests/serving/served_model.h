@@ -62,7 +62,7 @@ inline std::vector<Token> words(int64_t count, uint64_t seed = 1) {
 }
 
 inline std::vector<Token> joined(std::vector<Token> first, const std::vector<Token>& second) {
-  first.insert(first.end(), second.begin(), second.end());
+  first.append_range(second);
   return first;
 }
 

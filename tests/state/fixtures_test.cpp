@@ -22,7 +22,7 @@ class StateFixture : public testing::TestWithParam<std::string> {
     std::vector<float> logits;
     const Request request{&sequence, std::span(golden.tokens).subspan(held, kRows), kRows};
     model.engine.evaluate(
-        {&request, 1}, [&](int, int64_t, auto row) { logits.insert(logits.end(), row.begin(), row.end()); },
+        {&request, 1}, [&](int, int64_t, auto row) { logits.append_range(row); },
         [&](int, int64_t position, int, auto) { EXPECT_GE(position, held) << "the file's rows were not used"; });
     const std::span expected = std::span(golden.logits).subspan(held * logits.size() / kRows, logits.size());
     EXPECT_LT(normalised_error(logits, expected), 1e-4);

@@ -89,7 +89,7 @@ EditableGguf::EditableGguf(const std::filesystem::path& path) {
 }
 
 bool EditableGguf::contains(std::string_view name) const {
-  return std::ranges::find(tensors, name, &OwnedTensor::name) != tensors.end();
+  return std::ranges::contains(tensors, name, &OwnedTensor::name);
 }
 
 OwnedTensor& EditableGguf::tensor(std::string_view name) {

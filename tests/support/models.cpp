@@ -38,8 +38,7 @@ std::vector<float> LoadedModel::logits(std::span<const Token> tokens, int64_t ch
   Sequence sequence = engine.new_sequence();
   const Request request{&sequence, tokens, std::ssize(tokens)};
   std::vector<float> all;
-  engine.evaluate({&request, 1},
-                  [&](int, int64_t, std::span<const float> row) { all.insert(all.end(), row.begin(), row.end()); });
+  engine.evaluate({&request, 1}, [&](int, int64_t, std::span<const float> row) { all.append_range(row); });
   return all;
 }
 

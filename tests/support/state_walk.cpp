@@ -203,7 +203,7 @@ class Walk {
     for (Token& token : tokens) token = random_token();
     const Request request{&walker.sequence, tokens, 0};
     model_->engine.evaluate({&request, 1}, {});
-    walker.tokens.insert(walker.tokens.end(), tokens.begin(), tokens.end());
+    walker.tokens.append_range(tokens);
   }
 
   void fork(Walker& walker) { walker = Walker(walkers_[below(kWalkers)]); }

@@ -31,7 +31,7 @@ Token SmallVocabulary::add(std::string text, TokenType type, double score) {
 
 void SmallVocabulary::merge(const std::string& left, const std::string& right) {
   merges.push_back(left + " " + right);
-  if (std::ranges::count(tokens, left + right) == 0) add(left + right);
+  if (!std::ranges::contains(tokens, left + right)) add(left + right);
 }
 
 Metadata SmallVocabulary::metadata() const {

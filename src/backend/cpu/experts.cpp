@@ -102,7 +102,7 @@ class CpuExperts : public Experts {
     row_weights_.clear();
     for (const ExpertShare& share : shares) {
       jobs.push_back({host_->expert(share.expert), share.tokens, std::ssize(row_tokens_), share.expert});
-      row_tokens_.insert(row_tokens_.end(), share.tokens.begin(), share.tokens.end());
+      row_tokens_.append_range(share.tokens);
       for (size_t i = 0; i < share.tokens.size(); ++i)
         row_weights_.push_back(weights.at(share.tokens[i])[share.slots[i]]);
     }

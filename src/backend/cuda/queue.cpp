@@ -81,7 +81,7 @@ void Queue::launch(const void* kernel, const LaunchShape& shape, void** argument
   if (shape.blocks.x == 0 || shape.blocks.y == 0 || shape.blocks.z == 0) return;
   // Every card gives 48 KiB without being asked, and a kernel's own arrays count too.
   constexpr int64_t kPlainSharedBytes = 40 << 10;
-  if (shape.shared_bytes > kPlainSharedBytes && std::ranges::count(large_kernels_, kernel) == 0) {
+  if (shape.shared_bytes > kPlainSharedBytes && !std::ranges::contains(large_kernels_, kernel)) {
     cudaFuncAttributes attributes{};
     check(cudaFuncGetAttributes(&attributes, kernel), "loading a kernel");
     check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
