@@ -58,7 +58,7 @@ struct Int16Format {
 
   HWY_INLINE static Words add_products(Words sum, Words a, Words b) {
 #if HWY_ARCH_X86
-    // In place: left to itself, GCC 12 keeps two copies of each sum and spills, which halves the speed.
+    // In place: left to itself, GCC keeps two copies of each sum and spills, which halves the speed.
 #if LOCKSTEP_HAS_VNNI
     asm("vpdpwssd %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
 #else

@@ -56,7 +56,7 @@ template <Grid kGrid, int kRow, class Eight, size_t kPairs>
 HWY_INLINE void insert_row(uint32_t word, std::array<Eight, kPairs>& pairs) {
 #if HWY_ARCH_X86
   if constexpr (kPairs == 2) {
-    // Left to itself, GCC 12 copies every second byte twice, or spills it.
+    // Left to itself, GCC copies every second byte twice, or spills it.
     size_t index;
     asm("movzbl %b[word], %k[index]; vpinsrw %[low], (%[grid], %[index], 2), %[even], %[even];"
         "movzbl %h[word], %k[index]; vpinsrw %[low], (%[grid], %[index], 2), %[odd], %[odd];"

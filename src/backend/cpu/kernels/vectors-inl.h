@@ -25,7 +25,6 @@
 #undef LOCKSTEP_HAS_VNNI
 #define LOCKSTEP_HAS_VNNI (HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3_DL)
 
-// GCC 12 ignores this if the loop's condition calls a function, even a constexpr one.
 #define LOCKSTEP_UNROLL _Pragma("GCC unroll 64")
 
 #if LOCKSTEP_HAS_KERNELS
@@ -123,7 +122,7 @@ HWY_INLINE Words add_products(Words sum, Words weights, Words activations) {
   }
 }
 
-// The same with one word of activations for all lanes. GCC 12 would broadcast it with an instruction of its own, which
+// The same with one word of activations for all lanes. GCC would broadcast it with an instruction of its own, which
 // costs a fifth of the rate on Intel's cores.
 template <QuadMethod kMethod>
 HWY_INLINE Words add_products(Words sum, Words weights, const void* word) {
