@@ -1,5 +1,5 @@
-# Libraries that scripts/setup installs into .deps/, without their dependencies, so that a
-# process holds one C++ run time: the compiler's. A new pin must be header-only, C, or link with GCC 16.
+# Libraries that scripts/setup installs into .deps/, without their dependencies. They use the system's C++ run time, so a
+# new pin must be header-only, C, or run on Debian 12's.
 channels:
   - conda-forge
 dependencies:

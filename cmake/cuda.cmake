@@ -57,12 +57,11 @@ function(nvcc_takes result compiler)
     set(${result} FALSE PARENT_SCOPE)
   endif()
 endfunction()
-if(NOT DEFINED ENV{CUDAHOSTCXX})
-  find_program(CMAKE_CUDA_HOST_COMPILER NAMES ${CMAKE_CXX_COMPILER} g++-15 g++-14 g++-13 g++-12 VALIDATOR nvcc_takes)
-  if(NOT CMAKE_CUDA_HOST_COMPILER)
-    lockstep_lacks_cuda("a GCC that this nvcc accepts, such as g++-13, on the path or in CUDAHOSTCXX")
-    return()
-  endif()
+find_program(CMAKE_CUDA_HOST_COMPILER NAMES $ENV{CUDAHOSTCXX} ${CMAKE_CXX_COMPILER} g++-15 g++-14 g++-13 g++-12
+  VALIDATOR nvcc_takes)
+if(NOT CMAKE_CUDA_HOST_COMPILER)
+  lockstep_lacks_cuda("a GCC that this nvcc accepts, such as g++-13, on the path or in CUDAHOSTCXX")
+  return()
 endif()
 
 # nvcc goes no further than C++20, so the headers that kernels include must keep to that.

@@ -96,6 +96,9 @@ need_toolchain() {
   return 1
 }
 
+# The option that makes clang use the C++ library of our GCC, which need not be the system's.
+gcc_for_clang() { echo "--gcc-install-dir=$(dirname "$("${CXX:-g++}" -print-libgcc-file-name)")"; }
+
 # With a compiler, CMake, Ninja and a matching .deps/ at hand, this uses neither apt nor the network.
 need_build_environment() {
   need_toolchain
