@@ -72,7 +72,7 @@ Server::Server(const AccessOptions& access, int port, int64_t most_requests, boo
       http_(std::make_unique<HttpServer>(
           access.host, port, most_requests + kSpareConnections,
           [this](const HttpRequest& request) { return handle(request); }, refusal)),
-      url_(fmt::format("http://{}:{}", !access.host.contains(':') ? access.host : "[" + access.host + "]",
+      url_(fmt::format("http://{}:{}", access.host.contains(':') ? "[" + access.host + "]" : access.host,
                        http_->port())) {}
 
 void Server::serve(const Service& service, const std::function<void()>& wait) {
