@@ -80,6 +80,8 @@ TEST_P(DeviceTest, HasNoSumThatOverflows) {
     for (const int64_t tokens : {2, 10}) {
       std::vector<float> x(tokens * kColumns, 30000.0f);
       std::fill_n(x.begin(), kColumns, -30000.0f);
+      // The last token has every pattern of signs that four columns can have.
+      for (int64_t c = 0; c < kColumns; ++c) x[(tokens - 1) * kColumns + c] *= (c / 4 >> c % 4 & 1) == 0 ? 1 : -1;
       const std::vector<float> got = on_device(product_of(weights.source(), x));
       SCOPED_TRACE(type_info(type).name);
       expect_product(type, got, on_reference(product_of(weights.source(), x)));
@@ -100,16 +102,19 @@ TEST_P(DeviceTest, MultipliesZerosAndTinyValuesAndPassesNaNOn) {
   constexpr int64_t kRows = 16;
   for (const TensorType type : matrix_types()) {
     const RandomMatrix weights(random, type, kColumns, kRows);
-    std::vector<float> x = floats(5 * kColumns);
-    std::fill_n(x.begin(), kColumns, 0.0f);
-    for (int64_t c = kColumns; c < 2 * kColumns; ++c) x[c] *= 1e-31f;
-    x[3 * kColumns + 77] = NAN;
-    x[4 * kColumns + 5] = INFINITY;
-    const std::vector<float> got = on_device(product_of(weights.source(), x));
-    const std::vector<float> expected = on_reference(product_of(weights.source(), x));
-    SCOPED_TRACE(type_info(type).name);
-    expect_product(type, std::span(got).first(3 * kRows), std::span(expected).first(3 * kRows));
-    EXPECT_TRUE(std::none_of(got.begin() + 3 * kRows, got.end(), [](float value) { return std::isfinite(value); }));
+    for (const int64_t tokens : {5, 12}) {
+      std::vector<float> x = floats(tokens * kColumns);
+      std::fill_n(x.begin(), kColumns, 0.0f);
+      for (int64_t c = kColumns; c < 2 * kColumns; ++c) x[c] *= 1e-31f;
+      x[(tokens - 2) * kColumns + 77] = NAN;
+      x[(tokens - 1) * kColumns + 5] = INFINITY;
+      const std::vector<float> got = on_device(product_of(weights.source(), x));
+      const std::vector<float> expected = on_reference(product_of(weights.source(), x));
+      SCOPED_TRACE(type_info(type).name);
+      const int64_t finite = (tokens - 2) * kRows;
+      expect_product(type, std::span(got).first(finite), std::span(expected).first(finite));
+      EXPECT_TRUE(std::none_of(got.begin() + finite, got.end(), [](float value) { return std::isfinite(value); }));
+    }
   }
 }
 

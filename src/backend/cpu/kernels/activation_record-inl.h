@@ -15,6 +15,28 @@
 HWY_BEFORE_NAMESPACE();
 namespace lockstep::HWY_NAMESPACE {
 
+template <int kColumns>
+HWY_INLINE uint32_t largest_magnitude_bits(const float* x) {
+  Words largest = hn::Zero(kI32);
+  LOCKSTEP_UNROLL for (int i = 0; i < kColumns; i += kLanes) {
+    largest = hn::Max(largest, hn::BitCast(kI32, hn::Abs(hn::LoadU(kF32, x + i))));
+  }
+  return hn::ReduceMax(kI32, largest);
+}
+
+// The vector form of quantise_activation.
+template <int kColumns>
+HWY_INLINE void quantise_block(const float* x, float inverse, int8_t* out) {
+  const auto rounded = [&](int i) HWY_ATTR {
+    const Floats shifted = hn::Add(hn::Mul(hn::LoadU(kF32, x + i), hn::Set(kF32, inverse)), hn::Set(kF32, kRounder));
+    return hn::Sub(hn::BitCast(kI32, shifted), hn::BitCast(kI32, hn::Set(kF32, kRounder)));
+  };
+  constexpr hn::Rebind<int8_t, decltype(kI16)> kBytes;
+  for (int i = 0; i < kColumns; i += 2 * kLanes) {
+    hn::Store(hn::DemoteTo(kBytes, hn::OrderedDemote2To(kI16, rounded(i), rounded(i + kLanes))), kBytes, out + i);
+  }
+}
+
 // One token's activations for one span.
 template <BlockFormat kFormat>
 struct ActivationRecord {
@@ -31,12 +53,13 @@ struct ActivationRecord {
     // In two passes, so that a block's reduction and divisions pass while others are at work.
     float inverses[Plan::kSpanBlocks];
     for (int block = 0; block < blocks; ++block) {
-      const ActivationScale scale = activation_scale(largest_magnitude_bits(x + block * kFormat.columns));
+      const ActivationScale scale =
+          activation_scale(largest_magnitude_bits<kFormat.columns>(x + block * kFormat.columns));
       steps[block] = scale.step;
       inverses[block] = scale.inverse;
     }
     for (int block = 0; block < blocks; ++block) {
-      quantise_block(x + block * kFormat.columns, inverses[block], values + block * kFormat.columns);
+      quantise_block<kFormat.columns>(x + block * kFormat.columns, inverses[block], values + block * kFormat.columns);
     }
     for (int lap = 0; lap < columns / kLapColumns; ++lap) fill_lap(values + lap * kLapColumns, lap);
   }
@@ -47,26 +70,6 @@ struct ActivationRecord {
   static constexpr hn::Full128<int32_t> kFour{};
   using Sixteen = hn::Vec<decltype(kSixteen)>;
   using Eight = hn::Vec<decltype(kEight)>;
-
-  HWY_INLINE static uint32_t largest_magnitude_bits(const float* x) {
-    Words largest = hn::Zero(kI32);
-    LOCKSTEP_UNROLL for (int i = 0; i < kFormat.columns; i += kLanes) {
-      largest = hn::Max(largest, hn::BitCast(kI32, hn::Abs(hn::LoadU(kF32, x + i))));
-    }
-    return hn::ReduceMax(kI32, largest);
-  }
-
-  // The vector form of quantise_activation.
-  HWY_INLINE static void quantise_block(const float* x, float inverse, int8_t* out) {
-    const auto rounded = [&](int i) HWY_ATTR {
-      const Floats shifted = hn::Add(hn::Mul(hn::LoadU(kF32, x + i), hn::Set(kF32, inverse)), hn::Set(kF32, kRounder));
-      return hn::Sub(hn::BitCast(kI32, shifted), hn::BitCast(kI32, hn::Set(kF32, kRounder)));
-    };
-    constexpr hn::Rebind<int8_t, decltype(kI16)> kBytes;
-    for (int i = 0; i < kFormat.columns; i += 2 * kLanes) {
-      hn::Store(hn::DemoteTo(kBytes, hn::OrderedDemote2To(kI16, rounded(i), rounded(i + kLanes))), kBytes, out + i);
-    }
-  }
 
   // Half of a lap's columns, in the order in which the weights come.
   HWY_INLINE static Sixteen arranged(const int8_t* values, int half) {

@@ -10,6 +10,7 @@
 
 #include "backend/cpu/kernels/activation_record-inl.h"
 #include "backend/cpu/kernels/block_weights-inl.h"
+#include "backend/cpu/kernels/flipped_product-inl.h"
 
 #if LOCKSTEP_HAS_KERNELS
 HWY_BEFORE_NAMESPACE();
@@ -176,15 +177,17 @@ class BlockSpan {
  public:
   using Plan = BlockPlan<kFormat>;
   using Record = ActivationRecord<kFormat>;
+  static constexpr int kRows = kTileRows;
+  static constexpr int64_t kColumns = kSpanColumns;
   static constexpr int64_t kBlockBytes = kTileRows * kFormat.bytes;
   static constexpr int64_t kBytes = Plan::kSpanBlocks * kBlockBytes;
   static constexpr Multiplier kMultiplier = Plan::kMethod == QuadMethod::Wide ? Multiplier::Int16 : Multiplier::Int8;
 
   HWY_INLINE static void prepare(const float* x, int columns, Record& record) { record.fill(x, columns); }
 
-  HWY_INLINE static void add(const std::byte* weights, int columns, const Record* x, int64_t tokens,
-                             const SpanSums& sums) {
-    const int blocks = Plan::kSpanBlocks == 1 ? 1 : columns / kFormat.columns;
+  HWY_INLINE static void add(const SpanWeights& span, const Record* x, int64_t tokens, const SpanSums& sums) {
+    const std::byte* weights = span.first;
+    const int blocks = Plan::kSpanBlocks == 1 ? 1 : span.columns / kFormat.columns;
     UnpackedWeights<kFormat> unpacked[Plan::kSpanBlocks];
     if (tokens <= kFirstTokens) {
       run_with_length<kFirstTokens, Runs<WeightSource::Packed>>(static_cast<int>(tokens), 0, weights, &unpacked[0],
@@ -236,7 +239,14 @@ template <BlockFamily kFamily>
 MatrixKernel block_kernel(TensorType type) {
   MatrixKernel kernel;
   visit_block_type(type, [&]<class Type>(Type) HWY_ATTR {
-    if constexpr (family_of(Type::kFormat) == kFamily) kernel = make_matrix_kernel<BlockSpan<Type::kFormat>>();
+    constexpr BlockFormat kFormat = Type::kFormat;
+    if constexpr (family_of(kFormat) != kFamily) {
+      return;
+    } else if constexpr (kFamily == BlockFamily::Short && BlockPlan<kFormat>::kIsWide) {
+      kernel = make_matrix_kernel<BlockSpan<kFormat>, FlippedSpan<kFormat>>();
+    } else {
+      kernel = make_matrix_kernel<BlockSpan<kFormat>>();
+    }
   });
   return kernel;
 }

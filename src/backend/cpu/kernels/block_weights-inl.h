@@ -48,6 +48,25 @@ class PackedWeights {
                          : hn::BitCast(kI32, hn::ShiftRight<8>(bytes));
   }
 
+  // A quad of level + kBias.
+  HWY_INLINE Words levels(int64_t lap, int quad, int v) const {
+    Bits bits;
+    if constexpr (kFormat.has_grid()) {
+      // x86 looks bytes up by their low nibble and top bit alone, so codes of three bits need no mask.
+      constexpr uint32_t kMask = HWY_ARCH_X86 && kSignBit < 3 ? ~0u : 0x0F0F0F0F;
+      bits = moved(grid_codes(lap, quad / 4, quad / 2 % 2, v), quad % 2 * 4, 0, kMask);
+    } else {
+      bits = code_plane<false>(lap, quad, v);
+      if constexpr (kPacked.codes.high_bits() > 0) bits = hn::Or(bits, code_plane<true>(lap, quad, v));
+    }
+    const auto codes = hn::BitCast(kU8, bits);
+    if constexpr (kFormat.codebook == Codebook::None) {
+      return hn::BitCast(kI32, hn::Sub(codes, hn::Set(kU8, kFormat.code_offset - Plan::kBias)));
+    } else {
+      return hn::BitCast(kI32, hn::TableLookupBytes(hn::LoadDup128(kU8, kCodebook.data()), codes));
+    }
+  }
+
   // What multiplies the partial sums of scale number `index`.
   HWY_INLINE Words group_scale(int index, int v) const {
     auto pair = hn::BitCast(kI16, field(kPacked.group_fields, Plan::kPairsGroups ? index : index / 2, v));
@@ -131,25 +150,6 @@ class PackedWeights {
           kU32, quad % 2 == 0 ? hn::InterleaveEven(kU16, first, second) : hn::InterleaveOdd(kU16, first, second));
     }
     return moved(bits, f.shift, f.place, f.mask);
-  }
-
-  // A quad of level + kBias.
-  HWY_INLINE Words levels(int64_t lap, int quad, int v) const {
-    Bits bits;
-    if constexpr (kFormat.has_grid()) {
-      // x86 looks bytes up by their low nibble and top bit alone, so codes of three bits need no mask.
-      constexpr uint32_t kMask = HWY_ARCH_X86 && kSignBit < 3 ? ~0u : 0x0F0F0F0F;
-      bits = moved(grid_codes(lap, quad / 4, quad / 2 % 2, v), quad % 2 * 4, 0, kMask);
-    } else {
-      bits = code_plane<false>(lap, quad, v);
-      if constexpr (kPacked.codes.high_bits() > 0) bits = hn::Or(bits, code_plane<true>(lap, quad, v));
-    }
-    const auto codes = hn::BitCast(kU8, bits);
-    if constexpr (kFormat.codebook == Codebook::None) {
-      return hn::BitCast(kI32, hn::Sub(codes, hn::Set(kU8, kFormat.code_offset - Plan::kBias)));
-    } else {
-      return hn::BitCast(kI32, hn::TableLookupBytes(hn::LoadDup128(kU8, kCodebook.data()), codes));
-    }
   }
 
   // The lap's values of one plane of pairs, as the lowest bits of each half.

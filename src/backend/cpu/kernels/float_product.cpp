@@ -15,6 +15,8 @@ struct FloatSpan {
   struct Record {
     float values[kSpanColumns];
   };
+  static constexpr int kRows = kTileRows;
+  static constexpr int64_t kColumns = kSpanColumns;
   static constexpr int64_t kColumnBytes = kTileRows * sizeof(Weight);
   static constexpr int64_t kBytes = kSpanColumns * kColumnBytes;
   static constexpr Multiplier kMultiplier = Multiplier::Float;
@@ -22,8 +24,8 @@ struct FloatSpan {
 
   static void prepare(const float* x, int columns, Record& record) { std::copy_n(x, columns, record.values); }
 
-  static void add(const std::byte* weights, int columns, const Record* x, int64_t tokens, const SpanSums& sums) {
-    for_even_runs<kMostTokens, FloatSpan>(tokens, weights, columns, x, sums);
+  static void add(const SpanWeights& weights, const Record* x, int64_t tokens, const SpanSums& sums) {
+    for_even_runs<kMostTokens, FloatSpan>(tokens, weights.first, weights.columns, x, sums);
   }
 
   HWY_INLINE static Floats load_weights(const std::byte* from) {
