@@ -6,7 +6,25 @@
 namespace lockstep {
 
 Continuation::Continuation(const Engine& engine, std::vector<Token> text, const DraftOptions& options)
-    : engine_(engine), options_(options), drafter_(options.make_drafter()), text_(std::move(text)) {}
+    : engine_(engine),
+      options_(options),
+      drafter_(options.make_drafter()),
+      text_(std::move(text)),
+      prompt_size_(std::ssize(text_)) {}
+
+void Continuation::expect(std::span<const Token> earlier) {
+  if (std::ranges::starts_with(earlier, text_)) earlier_reply_.assign_range(earlier.subspan(prompt_size_));
+}
+
+// Nothing says whether the sampling is the same, so the chances follow Laplace's rule of succession.
+std::vector<Guess> Continuation::guess_from_earlier(int64_t most) const {
+  const std::span reply = std::span(text_).subspan(prompt_size_);
+  std::vector<Guess> guesses;
+  if (!std::ranges::starts_with(earlier_reply_, reply)) return guesses;
+  for (size_t i = reply.size(); i < earlier_reply_.size() && std::ssize(guesses) < most; ++i)
+    guesses.push_back({earlier_reply_[i], 1 - 1 / (static_cast<double>(i) + 2)});
+  return guesses;
+}
 
 std::vector<Guess> Continuation::guess(int64_t wanted) {
   const int64_t size = std::ssize(text_);
@@ -14,7 +32,9 @@ std::vector<Guess> Continuation::guess(int64_t wanted) {
   const int64_t end = std::min(round_up(size, kSnapshotInterval), engine_.options().context_tokens);
   const int64_t most =
       std::min({options_.most_tokens, kMostDraftedTokens, end - size - 1, wanted < 0 ? INT64_MAX : wanted - 1});
-  return most > 0 ? drafter_->draft(text_, most) : std::vector<Guess>();
+  if (most <= 0) return {};
+  std::vector<Guess> guesses = guess_from_earlier(most);
+  return guesses.empty() ? drafter_->draft(text_, most) : guesses;
 }
 
 Request Continuation::request(Sequence& sequence, std::span<const Guess> draft) {

@@ -19,6 +19,8 @@ class Continuation {
   std::span<const Token> tokens() const { return text_; }
   DraftCounts counts() const { return counts_; }
   void add(Token drawn) { text_.push_back(drawn); }
+  // An earlier text with the same prompt, as when a client retries. It is the draft for as long as the two agree.
+  void expect(std::span<const Token> earlier);
 
   // What may follow, if no more than `wanted` further tokens will be drawn; -1 for no limit.
   std::vector<Guess> guess(int64_t wanted);
@@ -35,10 +37,14 @@ class Continuation {
   void generate(Sequence& sequence, int64_t wanted, const Draw& draw);
 
  private:
+  std::vector<Guess> guess_from_earlier(int64_t most) const;
+
   const Engine& engine_;
   const DraftOptions options_;
   std::unique_ptr<Drafter> drafter_;
   std::vector<Token> text_;
+  std::vector<Token> earlier_reply_;
+  int64_t prompt_size_;
   std::vector<Token> fed_;  // the request's tokens
   int64_t fed_from_ = 0;    // positions: of the first of them,
   int64_t draft_from_ = 0;  // of the first that is a guess,

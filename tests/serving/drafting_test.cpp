@@ -34,6 +34,11 @@ class Oracle : public Drafter {
   Random random_{7};
 };
 
+class Mute : public Drafter {
+ public:
+  std::vector<Guess> draft(std::span<const Token> /*text*/, int64_t /*most*/) override { return {}; }
+};
+
 DraftOptions oracle_of(const Texts& texts) {
   return {.least_chance = 0, .make_drafter = [&texts] { return std::make_unique<Oracle>(texts); }};
 }
@@ -160,6 +165,22 @@ TEST(Drafts, SurviveAPassThatFails) {
   stepper.finish();
   EXPECT_GT(pages, 3);
   EXPECT_EQ(heard.tokens, plain.replies[0].tokens);
+}
+
+TEST(Drafts, FollowTheEarlierReplyOfARetryUntilTheyPart) {
+  const ServedModel model("deepseek4");
+  const std::vector<Token> said = words(60, 1);
+  const auto accepted_after = [&](const std::vector<Token>& prompt, const std::vector<Token>& reply) {
+    Stepper stepper(model,
+                    {.drafting = {.least_chance = 0.5f, .make_drafter = [] { return std::make_unique<Mute>(); }}});
+    stepper.answer(dictating(words(40), said));
+    const Heard heard = stepper.answer(dictating(prompt, reply));
+    EXPECT_EQ(heard.tokens, reply);
+    return stepper.batch.metrics().accepted_tokens;
+  };
+  EXPECT_GT(accepted_after(words(40), said), 40);
+  EXPECT_LT(accepted_after(words(40), joined(words(10, 1), words(50, 2))), 10);
+  EXPECT_EQ(accepted_after(joined(words(39), {words(40).back() + 1}), said), 0);
 }
 
 TEST(Drafts, StayWithinThePlannedState) {
