@@ -4,15 +4,18 @@
 The script is a long system prompt, twelve tool turns, a side request, a retry and a restart. Prompts are token ids, the
 same for both servers: each turn's history holds a scripted call in place of the reply, as when a client drops the
 reasoning and writes the call anew. A server with --slot-save-path saves slot 0 before the restart and restores it
-after. The time is that of all requests, without stopping the server and loading the model.
+after.
 
-Exits 1 if Lockstep takes more than half the time of the peer's best command line.
+Both engines repack their weights: ik_llama.cpp before it answers, and Lockstep once it has nothing else to do. So each
+start waits until the server is idle, and two times are given: that of the requests, and that with the two starts.
+Exits 1 if Lockstep's requests take more than half the time of the peer's best command line.
 """
 
 import argparse
 import sys
 import time
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from timed_server import COMMAND_HELP, Server, random_tokens
 
@@ -48,14 +51,22 @@ def move_slot(server: Server, action: str) -> float:
     return time.perf_counter() - began
 
 
-def replay(command: str) -> float:
+class Times(NamedTuple):
+    requests: float
+    with_starts: float
+
+
+def replay(command: str) -> Times:
     print(command, flush=True)
     total, total_read = 0.0, 0
+    began = time.perf_counter()
     with Server(command) as server:
+        server.wait_until_idle()
         for name, prompt in script():
             if prompt is None:
                 seconds, read = move_slot(server, "save"), 0
                 server.restart()
+                server.wait_until_idle()
                 seconds += move_slot(server, "restore")
             else:
                 completion = server.complete(prompt, REPLY_TOKENS)
@@ -63,8 +74,9 @@ def replay(command: str) -> float:
             print(f"  {name:8} {seconds:8.2f} s  read {read:5} of {len(prompt or []):5}", flush=True)
             total += seconds
             total_read += read
+        with_starts = time.perf_counter() - began
     print(f"  {'total':8} {total:8.2f} s  read {total_read:5}", flush=True)
-    return total
+    return Times(total, with_starts)
 
 
 def main() -> int:
@@ -75,8 +87,10 @@ def main() -> int:
 
     ours = replay(args.ours)
     peer = min(replay(command) for command in args.peer)
-    print(f"ours {ours:.2f} s, peer {peer:.2f} s: {ours / peer:.2f} of its time (target: at most {TARGET})")
-    return 0 if ours <= TARGET * peer else 1
+    for name, own, other in zip(("requests", "with starts"), ours, peer, strict=True):
+        print(f"{name}: ours {own:.2f} s, peer {other:.2f} s: {own / other:.2f} of its time")
+    print(f"The target is at most {TARGET}.")
+    return 0 if ours.requests <= TARGET * peer.requests else 1
 
 
 if __name__ == "__main__":

@@ -57,6 +57,17 @@ class Server:
                 sys.exit(f"{self.command[0]} did not start:\n{log_file.read_text(errors='replace')[-1000:]}")
             time.sleep(0.1)
 
+    def wait_until_idle(self) -> None:
+        """A server may go on loading after it has begun to answer."""
+        used = -1
+        while (now := self.cpu_ticks()) > used + 1:
+            used = now
+            time.sleep(0.1)
+
+    def cpu_ticks(self) -> int:
+        fields = Path(f"/proc/{self.process.pid}/stat").read_text().rpartition(")")[2].split()
+        return int(fields[11]) + int(fields[12])
+
     def restart(self) -> None:
         self.process.terminate()
         self.process.wait(PATIENCE)
