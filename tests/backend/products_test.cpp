@@ -77,7 +77,7 @@ TEST_P(DeviceTest, HasNoSumThatOverflows) {
         if (!std::ranges::all_of(values, [](float value) { return std::abs(value) < 1e6f; })) byte = before;
       }
     }
-    for (const int64_t tokens : {2, 10}) {
+    for (const int64_t tokens : {2, 10, 13}) {
       std::vector<float> x(tokens * kColumns, 30000.0f);
       std::fill_n(x.begin(), kColumns, -30000.0f);
       // The last token has every pattern of signs that four columns can have.
@@ -94,6 +94,21 @@ TEST_P(DeviceTest, HasNoSumThatOverflows) {
       }
       EXPECT_LT(normalised_error(std::span(got).first(256), exact), 1e-10);
     }
+  }
+}
+
+// A kernel may treat some range of powers of two in its own way. Each tile has the next two exponents.
+TEST_P(DeviceTest, MultipliesScalesOfEveryPowerOfTwoToTheSameBits) {
+  constexpr int64_t kColumns = 288;
+  constexpr int64_t kExponents = 200;
+  RandomMatrix weights(random, TensorType::MXFP4, kColumns, 16 * kExponents);
+  const int64_t tile_bytes = std::ssize(weights.bytes()) / kExponents;
+  for (int64_t at = 0; at < std::ssize(weights.bytes()); at += type_info(TensorType::MXFP4).block_bytes)
+    weights.bytes()[at] = static_cast<std::byte>(at / tile_bytes + integer(0, 1));
+  for (const int64_t tokens : {3, 9}) {
+    std::vector<float> x = floats(tokens * kColumns);
+    for (int64_t c = 0; c < kColumns; ++c) x[c] *= 1e-31f;
+    EXPECT_TRUE(same_bits(on_device(product_of(weights.source(), x)), on_reference(product_of(weights.source(), x))));
   }
 }
 

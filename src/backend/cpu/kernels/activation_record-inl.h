@@ -44,6 +44,7 @@ struct ActivationRecord {
 
   uint32_t words[Plan::kSpanLaps][Plan::kLapSteps];
   float steps[Plan::kSpanBlocks];
+  [[no_unique_address]] std::array<float, Plan::kCanWidenByScale ? Plan::kSpanBlocks : 0> steps_times_unit;
   [[no_unique_address]] std::array<uint32_t, Plan::kBias != 0 ? Plan::kSpanLaps * Plan::kLapRuns : 0> starts;
   [[no_unique_address]] std::array<int16_t, kFormat.has_minimum ? kSpanColumns / kFormat.group_columns : 0> sums;
 
@@ -56,6 +57,7 @@ struct ActivationRecord {
       const ActivationScale scale =
           activation_scale(largest_magnitude_bits<kFormat.columns>(x + block * kFormat.columns));
       steps[block] = scale.step;
+      if constexpr (Plan::kCanWidenByScale) steps_times_unit[block] = scale.step * Plan::kScaleUnit;
       inverses[block] = scale.inverse;
     }
     for (int block = 0; block < blocks; ++block) {

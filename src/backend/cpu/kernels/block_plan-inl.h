@@ -85,6 +85,11 @@ struct BlockPlan {
   // converting, and scale · kRounder is exact, so one FMA gives the bits of scale · dot. (An MXFP4 scale above 2^104
   // overflows here, and is reported like any other value that is not finite.)
   static constexpr bool kSumsFloatBits = !kIsNarrow && kBias != 0 && kLaps == 1;
+  // A scale that is a power of two, from kScaleUnit to 2^14 times that, can be the factor that widens 16-bit sums. The
+  // unit then goes into the activations' step. No product is rounded either way, so the bits are the same.
+  static constexpr bool kCanWidenByScale = kIsNarrow && kFormat.scale_is_exponent;
+  static constexpr float kScaleUnit = 0x1p-15f;
+  static constexpr int kUnitExponent = 128 - 15;  // as it is stored
 
   static constexpr int kSpanBlocks = kSpanColumns / kFormat.columns;
   static constexpr int kSpanLaps = kSpanColumns / kLapColumns;

@@ -23,7 +23,7 @@ enum class WeightSource {
   Unpacked,
 };
 
-template <BlockFormat kFormat, int kTokens, WeightSource kSource>
+template <BlockFormat kFormat, int kTokens, WeightSource kSource, bool kWidensByScale>
 class BlockProduct {
  public:
   using Plan = BlockPlan<kFormat>;
@@ -36,7 +36,11 @@ class BlockProduct {
   HWY_INLINE void add_to(TileSums* sums) {
     if constexpr (kSource != WeightSource::Unpacked) {
       packed_.begin();
-      unpacked_.fill_scales(packed_);
+      if constexpr (kWidensByScale) {
+        unpacked_.fill_scale_factors(packed_);
+      } else {
+        unpacked_.fill_scales(packed_);
+      }
     }
     Dots dots;
     [[maybe_unused]] Dots odd_dots;  // a second chain for each folded sum, to hide the instruction's latency
@@ -56,7 +60,11 @@ class BlockProduct {
     LOCKSTEP_UNROLL for (int t = 0; t < kTokens; ++t) {
       LOCKSTEP_UNROLL for (int v = 0; v < kTileVectors; ++v) dots[t][v] = hn::Add(dots[t][v], odd_dots[t][v]);
     }
-    finish(dots, sums);
+    if constexpr (kWidensByScale) {
+      finish_scaled(dots, sums);
+    } else {
+      finish(dots, sums);
+    }
   }
 
  private:
@@ -123,7 +131,7 @@ class BlockProduct {
     LOCKSTEP_UNROLL for (int i = 0; i < Plan::kRunSteps; ++i) add_step(lap, first + i, partial);
     LOCKSTEP_UNROLL for (int v = 0; v < kTileVectors; ++v) {
       Words scale = hn::Set(kI32, Plan::kIsNarrow ? 0x00010001 : 1);
-      if constexpr (Plan::kHasGroupScales) scale = group_scale(lap, first, v);
+      if constexpr (Plan::kHasGroupScales || kWidensByScale) scale = group_scale(lap, first, v);
       LOCKSTEP_UNROLL for (int t = 0; t < kTokens; ++t) {
         dots[t][v] = Plan::kIsNarrow || (Plan::kScalesHalves && Plan::kHasGroupScales)
                          ? add_pair_products(dots[t][v], partial[t][v], scale)
@@ -160,9 +168,15 @@ class BlockProduct {
         if constexpr (kFormat.has_minimum) {
           value = hn::NegMulAdd(unpacked_.minimum[v], hn::ConvertTo(kF32, minimum_dots[t][v]), value);
         }
-        float* sum = sums[t] + v * kLanes;
-        hn::Store(hn::MulAdd(value, hn::Set(kF32, x_[t].steps[block_]), hn::Load(kF32, sum)), kF32, sum);
+        add_term(value, x_[t].steps[block_], sums[t] + v * kLanes);
       }
+    }
+  }
+
+  HWY_INLINE void finish_scaled(const Dots& dots, TileSums* sums) const {
+    LOCKSTEP_UNROLL for (int t = 0; t < kTokens; ++t) {
+      LOCKSTEP_UNROLL for (int v = 0; v < kTileVectors; ++v)
+          add_term(hn::ConvertTo(kF32, dots[t][v]), x_[t].steps_times_unit[block_], sums[t] + v * kLanes);
     }
   }
 
@@ -186,17 +200,14 @@ class BlockSpan {
   HWY_INLINE static void prepare(const float* x, int columns, Record& record) { record.fill(x, columns); }
 
   HWY_INLINE static void add(const SpanWeights& span, const Record* x, int64_t tokens, const SpanSums& sums) {
-    const std::byte* weights = span.first;
     const int blocks = Plan::kSpanBlocks == 1 ? 1 : span.columns / kFormat.columns;
     UnpackedWeights<kFormat> unpacked[Plan::kSpanBlocks];
-    if (tokens <= kFirstTokens) {
-      run_with_length<kFirstTokens, Runs<WeightSource::Packed>>(static_cast<int>(tokens), 0, weights, &unpacked[0],
-                                                                blocks, x, sums);
-    } else {
-      Runs<WeightSource::PackedKept>::template run<kKeptTokens>(0, weights, unpacked, blocks, x, sums);
-      for_even_runs_from<kLaterTokens, Runs<WeightSource::Unpacked>>(kKeptTokens, tokens, weights, &unpacked[0], blocks,
-                                                                     x, sums);
+    if constexpr (Plan::kCanWidenByScale) {
+      // A lone token gains nothing, and would wait for the span's last block before it began.
+      if (tokens > 1 && PackedWeights<kFormat>::scales_fit(span.first, blocks))
+        return add_runs<true>(span.first, unpacked, blocks, x, tokens, sums);
     }
+    add_runs<false>(span.first, unpacked, blocks, x, tokens, sums);
   }
 
  private:
@@ -205,7 +216,7 @@ class BlockSpan {
   static constexpr int kLaterTokens = kTileVectors == 1 ? 8 : Plan::kLaps > 1 ? 3 : 4;
   static constexpr int kKeptTokens = kLaterTokens == 3 ? 2 : kFirstTokens;
 
-  template <WeightSource kSource>
+  template <WeightSource kSource, bool kWidensByScale>
   struct Runs {
     template <int kTokens>
     HWY_INLINE static void run(int64_t first, const std::byte* weights, UnpackedWeights<kFormat>* unpacked, int blocks,
@@ -220,10 +231,24 @@ class BlockSpan {
                                                     UnpackedWeights<kFormat>* HWY_RESTRICT unpacked, int blocks,
                                                     const Record* HWY_RESTRICT x, TileSums* HWY_RESTRICT sums) {
       for (int64_t block = 0; block < (Plan::kSpanBlocks == 1 ? 1 : blocks); ++block) {
-        BlockProduct<kFormat, kTokens, kSource>(weights + block * kBlockBytes, unpacked[block], x, block).add_to(sums);
+        BlockProduct<kFormat, kTokens, kSource, kWidensByScale>(weights + block * kBlockBytes, unpacked[block], x,
+                                                                block)
+            .add_to(sums);
       }
     }
   };
+
+  template <bool kWidensByScale>
+  HWY_INLINE static void add_runs(const std::byte* weights, UnpackedWeights<kFormat>* unpacked, int blocks,
+                                  const Record* x, int64_t tokens, const SpanSums& sums) {
+    if (tokens <= kFirstTokens) {
+      return run_with_length<kFirstTokens, Runs<WeightSource::Packed, kWidensByScale>>(
+          static_cast<int>(tokens), 0, weights, unpacked, blocks, x, sums);
+    }
+    Runs<WeightSource::PackedKept, kWidensByScale>::template run<kKeptTokens>(0, weights, unpacked, blocks, x, sums);
+    for_even_runs_from<kLaterTokens, Runs<WeightSource::Unpacked, kWidensByScale>>(kKeptTokens, tokens, weights,
+                                                                                   unpacked, blocks, x, sums);
+  }
 };
 
 enum class BlockFamily { Short, Long, Grid };

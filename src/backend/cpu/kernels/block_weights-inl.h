@@ -93,6 +93,22 @@ class PackedWeights {
     return hn::Mul(half_scales(v), hn::Set(kF32, 1.0f / kFormat.scale_divisor));
   }
 
+  HWY_INLINE Words exponents(int v) const {
+    constexpr hn::Rebind<uint8_t, decltype(kI32)> kBytes;
+    const auto* stored = reinterpret_cast<const uint8_t*>(block_) + kPacked.scales_offset + kLanes * v;
+    return hn::PromoteTo(kI32, hn::LoadU(kBytes, stored));
+  }
+
+  // Whether Plan::kScaleUnit suits all the scales of some consecutive blocks.
+  HWY_INLINE static bool scales_fit(const std::byte* first, int blocks) {
+    constexpr hn::CappedTag<uint8_t, kTileRows> kBytes;
+    const auto* stored = reinterpret_cast<const uint8_t*>(first) + kPacked.scales_offset;
+    auto highest = hn::Zero(kBytes);
+    for (int block = 0; block < blocks; ++block, stored += kPacked.bytes)
+      highest = hn::Max(highest, hn::Sub(hn::LoadU(kBytes, stored), hn::Set(kBytes, Plan::kUnitExponent)));
+    return hn::AllFalse(kBytes, hn::Gt(highest, hn::Set(kBytes, 14)));
+  }
+
   HWY_INLINE Floats minimum(int v) const { return load_halves(block_ + kPacked.minimums_offset + 2 * kLanes * v); }
 
  private:
@@ -127,9 +143,7 @@ class PackedWeights {
 
   // The vector form of exponent_scale: for the two subnormal results the second form is the larger.
   HWY_INLINE Floats exponent_scales(int v) const {
-    constexpr hn::Rebind<uint8_t, decltype(kI32)> kBytes;
-    const auto* stored = reinterpret_cast<const uint8_t*>(block_) + kPacked.scales_offset + kLanes * v;
-    const Words e = hn::PromoteTo(kI32, hn::LoadU(kBytes, stored));
+    const Words e = exponents(v);
     const Words normal = hn::ShiftLeft<23>(hn::Sub(e, hn::Set(kI32, 1)));
     return hn::BitCast(kF32, hn::Max(normal, hn::ShiftLeft<21>(hn::Add(e, hn::Set(kI32, 1)))));
   }
@@ -247,6 +261,12 @@ struct UnpackedWeights {
   Floats scaled_rounder[kTileVectors];
   Floats minimum[kTileVectors];
   SpreadIndices<kFormat> spread;
+
+  // In place of fill_scales, the scales in Plan::kScaleUnit stand for those of the groups.
+  HWY_INLINE void fill_scale_factors(const PackedWeights<kFormat>& packed) {
+    LOCKSTEP_UNROLL for (int v = 0; v < kTileVectors; ++v) group_scales[0][v] =
+        hn::Shl(hn::Set(kI32, 0x00010001), hn::Sub(packed.exponents(v), hn::Set(kI32, Plan::kUnitExponent)));
+  }
 
   HWY_INLINE void fill_scales(const PackedWeights<kFormat>& packed) {
     LOCKSTEP_UNROLL for (int v = 0; v < kTileVectors; ++v) {

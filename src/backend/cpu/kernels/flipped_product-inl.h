@@ -66,7 +66,7 @@ struct FlippedSpan {
   static constexpr int64_t kColumns = kLapColumns;
   static constexpr int64_t kBytes = kTileRows * kFormat.bytes;
   static constexpr Multiplier kMultiplier = Multiplier::Int16;
-  static constexpr int64_t kLeastTokens = 9;  // to repay the copies of the weights
+  static constexpr int64_t kLeastTokens = 12;  // to repay the copies of the weights
 
   HWY_INLINE static void prepare(const float* x, int /*columns*/, Record& record) { record.fill(x); }
 
@@ -122,21 +122,31 @@ struct FlippedSpan {
       static constexpr uint32_t kFactors[] = {0x00010001, 0x0001FFFF, 0xFFFF0001, 0xFFFFFFFF};
       Words dots[kVectors];
       LOCKSTEP_UNROLL for (int v = 0; v < kVectors; ++v) dots[v] = broadcast_word(&x.start);
-      LOCKSTEP_UNROLL for (int quad = 0; quad < kLapQuads; ++quad) {
-        const Words* chosen = levels[quad][x.flips[quad]];
-        const auto magnitudes = hn::BitCast(kU8, broadcast_word(&x.magnitudes[quad]));
-        const Words factors = broadcast_word(&kFactors[x.negatives[quad]]);
-        LOCKSTEP_UNROLL for (int v = 0; v < kVectors; ++v) {
-          const auto pairs = hn::SatWidenMulPairwiseAdd(kI16, magnitudes, hn::BitCast(kI8, chosen[v]));
-          dots[v] = add_pair_products(dots[v], hn::BitCast(kI32, pairs), factors);
-          pin(dots[v]);
-        }
+      // Each of a product's three operations comes a round after the one that it waits for, which is 3% faster on
+      // Zen 3.
+      constexpr int kCount = kLapQuads * kVectors;
+      Words products[kCount];
+      LOCKSTEP_UNROLL for (int round = 0; round < kCount / 2 + 2; ++round) {
+        const auto stage = [&](int delay, const auto& operate) HWY_ATTR {
+          LOCKSTEP_UNROLL for (int i = 2 * (round - delay); i < 2 * (round - delay + 1); ++i) {
+            if (i >= 0 && i < kCount) pin_in_order(operate(products[i], i / kVectors, i % kVectors));
+          }
+        };
+        stage(0, [&](Words& product, int quad, int v) HWY_ATTR -> Words& {
+          const auto magnitudes = hn::BitCast(kU8, broadcast_word(&x.magnitudes[quad]));
+          return product = hn::BitCast(kI32, hn::SatWidenMulPairwiseAdd(
+                                                 kI16, magnitudes, hn::BitCast(kI8, levels[quad][x.flips[quad]][v])));
+        });
+        stage(1, [&](Words& product, int quad, int /*v*/) HWY_ATTR -> Words& {
+          return product = add_pair_products(hn::Zero(kI32), product, broadcast_word(&kFactors[x.negatives[quad]]));
+        });
+        stage(2, [&](Words& product, int /*quad*/, int v) HWY_ATTR -> Words& {
+          return dots[v] = hn::Add(dots[v], product);
+        });
       }
-      const Floats step = hn::Set(kF32, x.step);
-      LOCKSTEP_UNROLL for (int v = 0; v < kVectors; ++v) {
-        const Floats value = hn::MulSub(scales[v], hn::BitCast(kF32, dots[v]), scaled_rounders[v]);
-        hn::Store(hn::MulAdd(value, step, hn::Load(kF32, sums + v * kLanes)), kF32, sums + v * kLanes);
-      }
+      const float step = x.step;
+      LOCKSTEP_UNROLL for (int v = 0; v < kVectors; ++v)
+          add_term(hn::MulSub(scales[v], hn::BitCast(kF32, dots[v]), scaled_rounders[v]), step, sums + v * kLanes);
     }
   };
 };

@@ -49,6 +49,10 @@ struct SumsOfRows {
 using SpanSums = SumsOfRows<kTileRows>;
 using TileSums = SpanSums::Sums;
 
+HWY_INLINE void add_term(Floats value, float step, float* sums) {
+  hn::Store(hn::MulAdd(value, hn::Set(kF32, step), hn::Load(kF32, sums)), kF32, sums);
+}
+
 // Some columns of neighbouring tiles.
 struct SpanWeights {
   const std::byte* first;

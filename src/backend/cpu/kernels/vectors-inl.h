@@ -55,6 +55,14 @@ HWY_INLINE void pin([[maybe_unused]] Vector& vector) {
 #endif
 }
 
+// The same, and pinned values are also made in the order of these calls.
+template <class Vector>
+HWY_INLINE void pin_in_order([[maybe_unused]] Vector& vector) {
+#if HWY_ARCH_X86
+  asm volatile("" : "+v"(vector.raw));
+#endif
+}
+
 // How far ahead of a stream of weights to ask for them, and only into the second cache. On Zen 3 that reads a third
 // faster than the hardware's own prefetching.
 constexpr int64_t kPrefetchBytes = 2048;
