@@ -46,10 +46,13 @@ CpuLimits measure_limits(CpuDevice& device) {
   workers.run(pieces, [&](int64_t piece, int) { std::memset(memory.get() + piece * kPiece, 1, kPiece); });
 
   CpuLimits limits;
-  limits.per_second.bytes = best_rate(workers, pieces, [&](int64_t piece) {
-    probes.read(memory.get() + piece * kPiece, kPiece);
-    return kPiece;
-  });
+  for (const auto read : probes.reads) {
+    const double rate = best_rate(workers, pieces, [&](int64_t piece) {
+      read(memory.get() + piece * kPiece, kPiece);
+      return kPiece;
+    });
+    limits.per_second.bytes = std::max(limits.per_second.bytes, rate);
+  }
   for (const Multiplier multiplier : {Multiplier::Int8, Multiplier::Int16, Multiplier::Float}) {
     limits.per_second.products_of(multiplier) =
         best_rate(workers, 64 * workers.threads(), [&](int64_t) { return probes.multiply(multiplier); });

@@ -3,6 +3,7 @@
 // The CPU's vectorised kernels, as tables of functions for the best instruction set that the processor has. They run
 // on the calling thread and allocate nothing; dividing work is up to their callers.
 
+#include <array>
 #include <cmath>
 #include <span>
 
@@ -99,7 +100,8 @@ struct InPlaceAttentionKernel {
 };
 
 struct ProbeKernels {
-  uint32_t (*read)(const std::byte* memory, int64_t bytes);
+  // In one stream and in several: processors differ in which is faster.
+  std::array<uint32_t (*)(const std::byte* memory, int64_t bytes), 2> reads{};
   // Keeps one kind of multiplier busy for a moment, and returns how many products it made.
   int64_t (*multiply)(Multiplier multiplier);
 };

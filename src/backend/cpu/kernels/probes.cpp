@@ -10,11 +10,16 @@ HWY_BEFORE_NAMESPACE();
 namespace lockstep::HWY_NAMESPACE {
 #if LOCKSTEP_HAS_KERNELS
 
+template <int kStreams>
 uint32_t read_memory(const std::byte* memory, int64_t bytes) {
+  const int64_t length = bytes / kStreams;
   Words sum = hn::Zero(kI32);
-  for (int64_t line = 0; line < bytes; line += 64) {
-    prefetch_line(memory + line + 2 * kPrefetchBytes);
-    LOCKSTEP_UNROLL for (int i = 0; i < 64; i += 4 * kLanes) sum = hn::Xor(sum, load_words(memory + line + i));
+  for (int64_t line = 0; line < length; line += 64) {
+    if constexpr (kStreams == 1) prefetch_line(memory + line + 2 * kPrefetchBytes);
+    LOCKSTEP_UNROLL for (int stream = 0; stream < kStreams; ++stream) {
+      LOCKSTEP_UNROLL for (int i = 0; i < 64; i += 4 * kLanes) sum =
+          hn::Xor(sum, load_words(memory + stream * length + line + i));
+    }
   }
   return hn::ReduceSum(kU32, hn::BitCast(kU32, sum));
 }
@@ -52,7 +57,9 @@ int64_t multiply_for_a_moment(Multiplier multiplier) {
 
 #endif  // LOCKSTEP_HAS_KERNELS
 
-ProbeKernels find_probe_kernels() { return LOCKSTEP_IF_KERNELS(ProbeKernels{read_memory, multiply_for_a_moment}); }
+ProbeKernels find_probe_kernels() {
+  return LOCKSTEP_IF_KERNELS(ProbeKernels{{read_memory<1>, read_memory<4>}, multiply_for_a_moment});
+}
 
 }  // namespace lockstep::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
