@@ -31,9 +31,14 @@ HWY_INLINE void quantise_block(const float* x, float inverse, int8_t* out) {
     const Floats shifted = hn::Add(hn::Mul(hn::LoadU(kF32, x + i), hn::Set(kF32, inverse)), hn::Set(kF32, kRounder));
     return hn::Sub(hn::BitCast(kI32, shifted), hn::BitCast(kI32, hn::Set(kF32, kRounder)));
   };
-  constexpr hn::Rebind<int8_t, decltype(kI16)> kBytes;
-  for (int i = 0; i < kColumns; i += 2 * kLanes) {
-    hn::Store(hn::DemoteTo(kBytes, hn::OrderedDemote2To(kI16, rounded(i), rounded(i + kLanes))), kBytes, out + i);
+  const auto halves = [&](int i) HWY_ATTR { return hn::OrderedDemote2To(kI16, rounded(i), rounded(i + kLanes)); };
+  // In the widest stores, since a load that spans two recent ones must wait for both to retire.
+  if constexpr (kColumns < 4 * kLanes) {
+    constexpr hn::Rebind<int8_t, decltype(kI16)> kBytes;
+    hn::Store(hn::DemoteTo(kBytes, halves(0)), kBytes, out);
+  } else {
+    for (int i = 0; i < kColumns; i += 4 * kLanes)
+      hn::Store(hn::OrderedDemote2To(kI8, halves(i), halves(i + 2 * kLanes)), kI8, out + i);
   }
 }
 

@@ -1,4 +1,4 @@
-// The matrix kernel of all block types: 16 rows by a few tokens. A lane is a row and activations are broadcast, so no
+// One block of any type: 16 rows by a few tokens. A lane is a row and activations are broadcast, so no
 // sum crosses lanes, and a token's arithmetic is the same whatever its neighbours.
 
 #if defined(LOCKSTEP_BLOCK_PRODUCT_INL_H) == defined(HWY_TARGET_TOGGLE)
@@ -10,7 +10,6 @@
 
 #include "backend/cpu/kernels/activation_record-inl.h"
 #include "backend/cpu/kernels/block_weights-inl.h"
-#include "backend/cpu/kernels/flipped_product-inl.h"
 
 #if LOCKSTEP_HAS_KERNELS
 HWY_BEFORE_NAMESPACE();
@@ -33,7 +32,9 @@ class BlockProduct {
   HWY_INLINE BlockProduct(const std::byte* packed, UnpackedWeights<kFormat>& unpacked, const Record* x, int64_t block)
       : packed_(packed, unpacked.spread), unpacked_(unpacked), x_(x), block_(block) {}
 
-  HWY_INLINE void add_to(TileSums* sums) {
+  // Into the tokens' sums from `first_row` on. Weights are prefetched `distance` ahead.
+  template <class Sums>
+  HWY_INLINE void add_to(Sums* sums, int first_row, int64_t distance) {
     if constexpr (kSource != WeightSource::Unpacked) {
       packed_.begin();
       if constexpr (kWidensByScale) {
@@ -48,7 +49,7 @@ class BlockProduct {
     clear(odd_dots);
 #pragma GCC unroll 1
     for (int64_t lap = 0; lap < Plan::kLaps; ++lap) {
-      if constexpr (kSource != WeightSource::Unpacked) packed_.begin_lap(lap);
+      if constexpr (kSource != WeightSource::Unpacked) packed_.begin_lap(lap, distance);
       if constexpr (kSource != WeightSource::Packed && kPrefetchesRecords) prefetch_next_records(lap);
       if constexpr (kFolded) {
         LOCKSTEP_UNROLL for (int step = 0; step < Plan::kLapSteps; ++step)
@@ -61,9 +62,9 @@ class BlockProduct {
       LOCKSTEP_UNROLL for (int v = 0; v < kTileVectors; ++v) dots[t][v] = hn::Add(dots[t][v], odd_dots[t][v]);
     }
     if constexpr (kWidensByScale) {
-      finish_scaled(dots, sums);
+      finish_scaled(dots, sums, first_row);
     } else {
-      finish(dots, sums);
+      finish(dots, sums, first_row);
     }
   }
 
@@ -157,7 +158,8 @@ class BlockProduct {
   }
 
   // The vector form of add_block.
-  HWY_INLINE void finish(const Dots& dots, TileSums* sums) const {
+  template <class Sums>
+  HWY_INLINE void finish(const Dots& dots, Sums* sums, int first_row) const {
     Dots minimum_dots;
     if constexpr (kFormat.has_minimum) find_minimum_dots(minimum_dots);
     LOCKSTEP_UNROLL for (int t = 0; t < kTokens; ++t) {
@@ -168,15 +170,16 @@ class BlockProduct {
         if constexpr (kFormat.has_minimum) {
           value = hn::NegMulAdd(unpacked_.minimum[v], hn::ConvertTo(kF32, minimum_dots[t][v]), value);
         }
-        add_term(value, x_[t].steps[block_], sums[t] + v * kLanes);
+        add_term(value, x_[t].steps[block_], sums[t] + first_row + v * kLanes);
       }
     }
   }
 
-  HWY_INLINE void finish_scaled(const Dots& dots, TileSums* sums) const {
+  template <class Sums>
+  HWY_INLINE void finish_scaled(const Dots& dots, Sums* sums, int first_row) const {
     LOCKSTEP_UNROLL for (int t = 0; t < kTokens; ++t) {
       LOCKSTEP_UNROLL for (int v = 0; v < kTileVectors; ++v)
-          add_term(hn::ConvertTo(kF32, dots[t][v]), x_[t].steps_times_unit[block_], sums[t] + v * kLanes);
+          add_term(hn::ConvertTo(kF32, dots[t][v]), x_[t].steps_times_unit[block_], sums[t] + first_row + v * kLanes);
     }
   }
 
@@ -185,96 +188,6 @@ class BlockProduct {
   const Record* x_;
   int64_t block_;
 };
-
-template <BlockFormat kFormat>
-class BlockSpan {
- public:
-  using Plan = BlockPlan<kFormat>;
-  using Record = ActivationRecord<kFormat>;
-  static constexpr int kRows = kTileRows;
-  static constexpr int64_t kColumns = kSpanColumns;
-  static constexpr int64_t kBlockBytes = kTileRows * kFormat.bytes;
-  static constexpr int64_t kBytes = Plan::kSpanBlocks * kBlockBytes;
-  static constexpr Multiplier kMultiplier = Plan::kMethod == QuadMethod::Wide ? Multiplier::Int16 : Multiplier::Int8;
-
-  HWY_INLINE static void prepare(const float* x, int columns, Record& record) { record.fill(x, columns); }
-
-  HWY_INLINE static void add(const SpanWeights& span, const Record* x, int64_t tokens, const SpanSums& sums) {
-    const int blocks = Plan::kSpanBlocks == 1 ? 1 : span.columns / kFormat.columns;
-    UnpackedWeights<kFormat> unpacked[Plan::kSpanBlocks];
-    if constexpr (Plan::kCanWidenByScale) {
-      // A lone token gains nothing, and would wait for the span's last block before it began.
-      if (tokens > 1 && PackedWeights<kFormat>::scales_fit(span.first, blocks))
-        return add_runs<true>(span.first, unpacked, blocks, x, tokens, sums);
-    }
-    add_runs<false>(span.first, unpacked, blocks, x, tokens, sums);
-  }
-
- private:
-  // As many as leave the sums in registers: the partial ones, and in later runs those of a block of several laps too.
-  static constexpr int kFirstTokens = kTileVectors == 1 ? 8 : 4;
-  static constexpr int kLaterTokens = kTileVectors == 1 ? 8 : Plan::kLaps > 1 ? 3 : 4;
-  static constexpr int kKeptTokens = kLaterTokens == 3 ? 2 : kFirstTokens;
-
-  template <WeightSource kSource, bool kWidensByScale>
-  struct Runs {
-    template <int kTokens>
-    HWY_INLINE static void run(int64_t first, const std::byte* weights, UnpackedWeights<kFormat>* unpacked, int blocks,
-                               const Record* x, const SpanSums& sums) {
-      sums.begin_run(first, kTokens);
-      add_blocks<kTokens>(weights, unpacked, blocks, x + first, sums.segment + first);
-      sums.end_run(first, kTokens);
-    }
-
-    template <int kTokens>
-    HWY_NOINLINE HWY_FLATTEN static void add_blocks(const std::byte* HWY_RESTRICT weights,
-                                                    UnpackedWeights<kFormat>* HWY_RESTRICT unpacked, int blocks,
-                                                    const Record* HWY_RESTRICT x, TileSums* HWY_RESTRICT sums) {
-      for (int64_t block = 0; block < (Plan::kSpanBlocks == 1 ? 1 : blocks); ++block) {
-        BlockProduct<kFormat, kTokens, kSource, kWidensByScale>(weights + block * kBlockBytes, unpacked[block], x,
-                                                                block)
-            .add_to(sums);
-      }
-    }
-  };
-
-  template <bool kWidensByScale>
-  HWY_INLINE static void add_runs(const std::byte* weights, UnpackedWeights<kFormat>* unpacked, int blocks,
-                                  const Record* x, int64_t tokens, const SpanSums& sums) {
-    if (tokens <= kFirstTokens) {
-      return run_with_length<kFirstTokens, Runs<WeightSource::Packed, kWidensByScale>>(
-          static_cast<int>(tokens), 0, weights, unpacked, blocks, x, sums);
-    }
-    Runs<WeightSource::PackedKept, kWidensByScale>::template run<kKeptTokens>(0, weights, unpacked, blocks, x, sums);
-    for_even_runs_from<kLaterTokens, Runs<WeightSource::Unpacked, kWidensByScale>>(kKeptTokens, tokens, weights,
-                                                                                   unpacked, blocks, x, sums);
-  }
-};
-
-enum class BlockFamily { Short, Long, Grid };
-
-constexpr BlockFamily family_of(BlockFormat format) {
-  return format.has_grid()                ? BlockFamily::Grid
-         : format.columns == kSpanColumns ? BlockFamily::Long
-                                          : BlockFamily::Short;
-}
-
-// The kernel of a type of one family. Each family is compiled apart.
-template <BlockFamily kFamily>
-MatrixKernel block_kernel(TensorType type) {
-  MatrixKernel kernel;
-  visit_block_type(type, [&]<class Type>(Type) HWY_ATTR {
-    constexpr BlockFormat kFormat = Type::kFormat;
-    if constexpr (family_of(kFormat) != kFamily) {
-      return;
-    } else if constexpr (kFamily == BlockFamily::Short && BlockPlan<kFormat>::kIsWide) {
-      kernel = make_matrix_kernel<BlockSpan<kFormat>, FlippedSpan<kFormat>>();
-    } else {
-      kernel = make_matrix_kernel<BlockSpan<kFormat>>();
-    }
-  });
-  return kernel;
-}
 
 }  // namespace lockstep::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

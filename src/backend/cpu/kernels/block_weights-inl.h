@@ -29,11 +29,11 @@ class PackedWeights {
     if constexpr (Spread::kPairs > 0) spread_indices();
   }
 
-  // Asks for one lap's share of what lies a block and kPrefetchBytes further on. A block is not read in order, so all
-  // of it must have been asked for before it is begun.
-  HWY_INLINE void begin_lap(int64_t lap) const {
+  // Asks for one lap's share of what lies `distance` further on. A block is not read in order, so all of it must have
+  // been asked for before it is begun.
+  HWY_INLINE void begin_lap(int64_t lap, int64_t distance) const {
     constexpr int kLapBytes = kPacked.bytes / Plan::kLaps;
-    const std::byte* ahead = block_ + kPacked.bytes + kPrefetchBytes + lap * kLapBytes;
+    const std::byte* ahead = block_ + distance + lap * kLapBytes;
     LOCKSTEP_UNROLL for (int offset = 0; offset < kLapBytes; offset += 64) prefetch_line(ahead + offset);
   }
 

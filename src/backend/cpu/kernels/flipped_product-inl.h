@@ -61,26 +61,24 @@ template <BlockFormat kFormat>
 struct FlippedSpan {
   using Record = FlippedRecord;
   // Each load of a token's side serves four tiles; with one, loads would leave the multipliers idle.
-  static constexpr int kMostTiles = 4;
-  static constexpr int kRows = kMostTiles * kTileRows;
+  static constexpr int kTiles = 4;
   static constexpr int64_t kColumns = kLapColumns;
   static constexpr int64_t kBytes = kTileRows * kFormat.bytes;
-  static constexpr Multiplier kMultiplier = Multiplier::Int16;
   static constexpr int64_t kLeastTokens = 12;  // to repay the copies of the weights
 
   HWY_INLINE static void prepare(const float* x, int /*columns*/, Record& record) { record.fill(x); }
 
   HWY_INLINE static void add(const SpanWeights& weights, const Record* x, int64_t tokens,
-                             const SumsOfRows<kRows>& sums) {
-    run_with_length<kMostTiles, FlippedSpan>(weights.tiles, 0, weights, x, tokens, sums);
+                             const SpanSums<kTiles>& sums) {
+    run_with_length<kTiles, FlippedSpan>(weights.tiles, 0, weights, x, tokens, sums);
   }
 
-  template <int kTiles>
+  template <int kCount>
   HWY_NOINLINE HWY_FLATTEN static void run(int64_t /*first*/, const SpanWeights& weights, const Record* x,
-                                           int64_t tokens, const SumsOfRows<kRows> sums) {
-    Copies<kTiles * kTileVectors> copies;
-    LOCKSTEP_UNROLL for (int tile = 0; tile < kTiles; ++tile)
-        copies.fill(weights.first + tile * weights.tile_bytes, tile * kTileVectors);
+                                           int64_t tokens, const SpanSums<kTiles> sums) {
+    Copies<kCount * kTileVectors> copies;
+    LOCKSTEP_UNROLL for (int tile = 0; tile < kCount; ++tile)
+        copies.fill(weights.first + tile * weights.stride, tile * kTileVectors);
     for (int64_t t = 0; t < tokens; ++t) {
       __builtin_prefetch(x + t + 8);
       sums.begin_run(t, 1);
@@ -100,7 +98,7 @@ struct FlippedSpan {
       constexpr uint32_t kFlips[] = {0, 0x0000FF00, 0xFF000000, 0xFF00FF00};
       SpreadIndices<kFormat> unused;
       const PackedWeights<kFormat> packed(block, unused);
-      packed.begin_lap(0);
+      packed.begin_lap(0, kBytes + kPrefetchBytes);
       LOCKSTEP_UNROLL for (int v = 0; v < kTileVectors; ++v) {
         scales[first + v] = packed.scale(v);
         scaled_rounders[first + v] = hn::Mul(scales[first + v], hn::Set(kF32, kRounder));

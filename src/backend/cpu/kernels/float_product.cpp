@@ -15,16 +15,15 @@ struct FloatSpan {
   struct Record {
     float values[kSpanColumns];
   };
-  static constexpr int kRows = kTileRows;
+  static constexpr int kTiles = 1;
   static constexpr int64_t kColumns = kSpanColumns;
   static constexpr int64_t kColumnBytes = kTileRows * sizeof(Weight);
   static constexpr int64_t kBytes = kSpanColumns * kColumnBytes;
-  static constexpr Multiplier kMultiplier = Multiplier::Float;
   static constexpr int kMostTokens = kTileVectors == 1 ? 12 : 6;
 
   static void prepare(const float* x, int columns, Record& record) { std::copy_n(x, columns, record.values); }
 
-  static void add(const SpanWeights& weights, const Record* x, int64_t tokens, const SpanSums& sums) {
+  static void add(const SpanWeights& weights, const Record* x, int64_t tokens, const SpanSums<kTiles>& sums) {
     for_even_runs<kMostTokens, FloatSpan>(tokens, weights.first, weights.columns, x, sums);
   }
 
@@ -39,10 +38,10 @@ struct FloatSpan {
 
   template <int kTokens>
   HWY_NOINLINE static void run(int64_t first, const std::byte* weights, int columns, const Record* x,
-                               const SpanSums& span_sums) {
+                               const SpanSums<kTiles>& span_sums) {
     span_sums.begin_run(first, kTokens);
     x += first;
-    TileSums* sums = span_sums.segment + first;
+    auto* sums = span_sums.segment + first;
     Floats sum[kTokens][kTileVectors];
     LOCKSTEP_UNROLL for (int t = 0; t < kTokens; ++t) {
       LOCKSTEP_UNROLL for (int v = 0; v < kTileVectors; ++v) sum[t][v] = hn::Load(kF32, sums[t] + v * kLanes);
@@ -67,9 +66,10 @@ struct FloatSpan {
 #endif  // LOCKSTEP_HAS_KERNELS
 
 MatrixKernel find_float_kernel([[maybe_unused]] TensorType type) {
-  return LOCKSTEP_IF_KERNELS(type == TensorType::F32   ? make_matrix_kernel<FloatSpan<float>>()
-                             : type == TensorType::F16 ? make_matrix_kernel<FloatSpan<hwy::float16_t>>()
-                                                       : make_matrix_kernel<FloatSpan<hwy::bfloat16_t>>());
+  return LOCKSTEP_IF_KERNELS(type == TensorType::F32 ? make_matrix_kernel<FloatSpan<float>>(Multiplier::Float)
+                             : type == TensorType::F16
+                                 ? make_matrix_kernel<FloatSpan<hwy::float16_t>>(Multiplier::Float)
+                                 : make_matrix_kernel<FloatSpan<hwy::bfloat16_t>>(Multiplier::Float));
 }
 
 }  // namespace lockstep::HWY_NAMESPACE

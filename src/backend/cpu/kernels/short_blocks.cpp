@@ -4,7 +4,7 @@
 #define HWY_TARGET_INCLUDE "backend/cpu/kernels/short_blocks.cpp"
 #include <hwy/foreach_target.h>
 
-#include "backend/cpu/kernels/block_product-inl.h"
+#include "backend/cpu/kernels/block_spans-inl.h"
 
 namespace lockstep::HWY_NAMESPACE {
 MatrixKernel find_short_block_kernel([[maybe_unused]] TensorType type) {

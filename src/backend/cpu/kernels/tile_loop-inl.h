@@ -16,65 +16,71 @@ namespace lockstep::HWY_NAMESPACE {
 
 constexpr int kTileVectors = kTileRows / kLanes;
 
-// Where the tokens' sums of one span of kRows rows go. Each run of tokens ends its own segment, so that the misses of
+// Where the tokens' sums of one span of kTiles tiles go. Each run of tokens ends its own segment, so that the misses of
 // an output, which has lines of its own for each token, pass while the next run multiplies.
-template <int kRows>
-struct SumsOfRows {
-  using Sums = float[kRows];  // one token's
+template <int kTiles>
+struct SpanSums {
+  using Sums = float[kTiles * kTileRows];  // one token's
 
   Sums* segment;
   const Sums* before = nullptr;  // the totals of earlier segments, if any
   float* after = nullptr;        // the new totals, if this span ends its segment
-  int64_t after_stride = 0;
+  int64_t token_stride = 0;      // these two of `after`
+  int64_t tile_stride = 0;
 
   HWY_INLINE void begin_run(int64_t first, int tokens) const {
     if (after == nullptr) return;
     for (int64_t t = first; t < first + tokens; ++t) {
-      LOCKSTEP_UNROLL for (int i = 0; i < kRows; i += kTileRows) prefetch_to_write(after + t * after_stride + i);
+      LOCKSTEP_UNROLL for (int tile = 0; tile < kTiles; ++tile)
+          prefetch_to_write(after + t * token_stride + tile * tile_stride);
     }
   }
 
   HWY_INLINE void end_run(int64_t first, int tokens) const {
     if (after == nullptr) return;
     for (int64_t t = first; t < first + tokens; ++t) {
-      LOCKSTEP_UNROLL for (int i = 0; i < kRows; i += kLanes) {
+      LOCKSTEP_UNROLL for (int i = 0; i < kTiles * kTileRows; i += kLanes) {
         const Floats total = before != nullptr ? hn::Load(kF32, before[t] + i) : hn::Zero(kF32);
-        hn::StoreU(hn::Add(total, hn::Load(kF32, segment[t] + i)), kF32, after + t * after_stride + i);
+        hn::StoreU(hn::Add(total, hn::Load(kF32, segment[t] + i)), kF32,
+                   after + t * token_stride + i / kTileRows * tile_stride + i % kTileRows);
         hn::Store(hn::Zero(kF32), kF32, segment[t] + i);
       }
     }
   }
 };
 
-using SpanSums = SumsOfRows<kTileRows>;
-using TileSums = SpanSums::Sums;
-
 HWY_INLINE void add_term(Floats value, float step, float* sums) {
   hn::Store(hn::MulAdd(value, hn::Set(kF32, step), hn::Load(kF32, sums)), kF32, sums);
 }
 
-// Some columns of neighbouring tiles.
+// The same columns of some tiles.
 struct SpanWeights {
   const std::byte* first;
   int columns;
   int tiles;
-  int64_t tile_bytes;
+  int64_t stride;
 };
 
-// A Span takes up to kRows rows and kColumns columns at a time, which are kBytes of each tile. It has a Record, and
-//     static void add(const SpanWeights& weights, const Record* x, int64_t tokens, const SumsOfRows<kRows>& sums)
+// A Span takes up to kColumns columns of up to kTiles tiles, and panels from kLeastTokens on. It has a Record, kBytes
+// for kColumns of one tile, and
+//     static void add(const SpanWeights& weights, const Record* x, int64_t tokens, const SpanSums<kTiles>& sums)
 template <class Span>
 void multiply_tiles(const std::byte* tiles, int64_t columns, const std::byte* panel, View out) {
-  using Sums = SumsOfRows<Span::kRows>;
+  using Sums = SpanSums<Span::kTiles>;
   const int64_t tokens = out.tokens;
   const int64_t tile_bytes = Span::kBytes * columns / Span::kColumns;
   HWY_ALIGN typename Sums::Sums segment[kPanelTokens];
   HWY_ALIGN typename Sums::Sums total[kPanelTokens];
   std::memset(segment, 0, tokens * sizeof(segment[0]));
-  for (int64_t row = 0; row < out.width; row += Span::kRows) {
-    const int64_t rows = std::min<int64_t>(Span::kRows, out.width - row);
-    const bool whole = rows == Span::kRows;
-    SpanWeights weights{tiles + row / kTileRows * tile_bytes, 0, static_cast<int>(tile_count(rows)), tile_bytes};
+  // The tiles that go together lie far apart, so that each place in the group reads one long stream. The rest come
+  // last.
+  const int64_t groups = out.width / (Span::kTiles * kTileRows);
+  const int64_t rest = tile_count(out.width) - groups * Span::kTiles;
+  for (int64_t group = 0; group < groups + (rest > 0 ? 1 : 0); ++group) {
+    const bool whole = group < groups;
+    const int64_t tile = whole ? group : groups * Span::kTiles;
+    SpanWeights weights{tiles + tile * tile_bytes, 0, whole ? Span::kTiles : static_cast<int>(rest),
+                        (whole ? groups : 1) * tile_bytes};
     const auto* records = reinterpret_cast<const typename Span::Record*>(panel);
     for (int64_t column = 0; column < columns; records += tokens, weights.first += Span::kBytes) {
       weights.columns = static_cast<int>(std::min(Span::kColumns, columns - column));
@@ -82,13 +88,14 @@ void multiply_tiles(const std::byte* tiles, int64_t columns, const std::byte* pa
       const auto* before = column > kSegmentColumns ? total : nullptr;
       Sums sums{segment};
       if (column == columns && whole) {
-        sums = {segment, before, out.data + row, out.token_stride};
+        sums = {segment, before, out.data + tile * kTileRows, out.token_stride, groups * kTileRows};
       } else if (column == columns || column % kSegmentColumns == 0) {
-        sums = {segment, before, total[0], Span::kRows};
+        sums = {segment, before, total[0], Span::kTiles * kTileRows, kTileRows};
       }
       Span::add(weights, records, tokens, sums);
     }
-    for (int64_t t = 0; t < tokens && !whole; ++t) std::copy_n(total[t], rows, out.at(t) + row);
+    for (int64_t t = 0; t < tokens && !whole; ++t)
+      std::copy_n(total[t], out.width - tile * kTileRows, out.at(t) + tile * kTileRows);
   }
 }
 
@@ -101,22 +108,32 @@ void prepare_token(const float* x, int64_t columns, std::byte* panel, int64_t to
   }
 }
 
-template <class Span>
-MatrixKernel make_matrix_kernel() {
-  return {kSpanColumns / Span::kColumns * sizeof(typename Span::Record), Span::kMultiplier, prepare_token<Span>,
-          multiply_tiles<Span>};
-}
+// A panel goes to the last of the spans that takes so many tokens. All give the same bits.
+template <class Span, class... Later>
+struct SpanChoice {
+  static constexpr int64_t kRecordBytes = kSpanColumns / Span::kColumns * sizeof(typename Span::Record);
 
-// Panels of Many::kLeastTokens or more go to Many. Both give the same bits.
-template <class Few, class Many>
-MatrixKernel make_matrix_kernel() {
-  return {std::max(make_matrix_kernel<Few>().record_bytes, make_matrix_kernel<Many>().record_bytes), Few::kMultiplier,
-          [](const float* x, int64_t columns, std::byte* panel, int64_t token, int64_t tokens) HWY_ATTR {
-            (tokens < Many::kLeastTokens ? prepare_token<Few> : prepare_token<Many>)(x, columns, panel, token, tokens);
-          },
-          [](const std::byte* tiles, int64_t columns, const std::byte* panel, View out) HWY_ATTR {
-            (out.tokens < Many::kLeastTokens ? multiply_tiles<Few> : multiply_tiles<Many>)(tiles, columns, panel, out);
-          }};
+  static void prepare(const float* x, int64_t columns, std::byte* panel, int64_t token, int64_t tokens) {
+    if constexpr (sizeof...(Later) > 0) {
+      if (tokens >= std::min({Later::kLeastTokens...}))
+        return SpanChoice<Later...>::prepare(x, columns, panel, token, tokens);
+    }
+    prepare_token<Span>(x, columns, panel, token, tokens);
+  }
+
+  static void multiply(const std::byte* tiles, int64_t columns, const std::byte* panel, View out) {
+    if constexpr (sizeof...(Later) > 0) {
+      if (out.tokens >= std::min({Later::kLeastTokens...}))
+        return SpanChoice<Later...>::multiply(tiles, columns, panel, out);
+    }
+    multiply_tiles<Span>(tiles, columns, panel, out);
+  }
+};
+
+template <class... Spans>
+MatrixKernel make_matrix_kernel(Multiplier multiplier) {
+  return {std::max({SpanChoice<Spans>::kRecordBytes...}), multiplier, SpanChoice<Spans...>::prepare,
+          SpanChoice<Spans...>::multiply};
 }
 
 }  // namespace lockstep::HWY_NAMESPACE
