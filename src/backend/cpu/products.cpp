@@ -116,8 +116,9 @@ void ProductBatch::multiply_all(const Errand& errand) {
       const int64_t cost = std::max(kLeastCost, remaining / (2 * device_.workers().threads()));
       const std::byte* weights = product.tiles + first * bytes;
       const int64_t on_node = ceil_div(bytes_on_same_node(weights, device_.workers().nodes()), bytes);
-      tasks.push_back(
-          {&product, first, std::min({tiles - first, on_node, ceil_div(cost, tile_cost(product))}), weights});
+      int64_t wanted = ceil_div(cost, tile_cost(product));
+      if (wanted > kTileGroup) wanted -= wanted % kTileGroup;
+      tasks.push_back({&product, first, std::min({tiles - first, on_node, wanted}), weights});
       remaining -= tasks.back().tiles * tile_cost(product);
     }
   }

@@ -39,7 +39,7 @@ struct FewTokensSpan : BlockSpan<kFormat> {
   // ahead than one would. Zen 4, which has VNNI, is reported to prefer one. A grid is slower than the memory.
   static constexpr int kTiles = kFastestQuadMethod != QuadMethod::Narrow || kFormat.has_grid() ? 1
                                 : kFormat.columns == kSpanColumns                              ? 2
-                                                                                               : 4;
+                                                                                               : kTileGroup;
   static constexpr int64_t kDistance =
       kTiles == 1 ? Base::kBlockBytes + kPrefetchBytes : std::max<int64_t>(Base::kBlockBytes, 800);
 

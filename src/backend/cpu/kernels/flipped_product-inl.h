@@ -61,7 +61,7 @@ template <BlockFormat kFormat>
 struct FlippedSpan {
   using Record = FlippedRecord;
   // Each load of a token's side serves four tiles; with one, loads would leave the multipliers idle.
-  static constexpr int kTiles = 4;
+  static constexpr int kTiles = kTileGroup;
   static constexpr int64_t kColumns = kLapColumns;
   static constexpr int64_t kBytes = kTileRows * kFormat.bytes;
   static constexpr int64_t kLeastTokens = 12;  // to repay the copies of the weights

@@ -15,6 +15,8 @@ namespace lockstep {
 // kSpanColumns, a record for each token, so that the kernel reads a single stream.
 constexpr int64_t kPanelTokens = 64;
 constexpr int64_t kSpanColumns = 256;
+// Some kernels take this many tiles together, and are slower with fewer.
+constexpr int kTileGroup = 4;
 
 enum class Multiplier { Int8, Int16, Float };
 
