@@ -12,10 +12,6 @@ Continuation::Continuation(const Engine& engine, std::vector<Token> text, const 
       text_(std::move(text)),
       prompt_size_(std::ssize(text_)) {}
 
-void Continuation::expect(std::span<const Token> earlier) {
-  if (std::ranges::starts_with(earlier, text_)) earlier_reply_.assign_range(earlier.subspan(prompt_size_));
-}
-
 // Nothing says whether the sampling is the same, so the chances follow Laplace's rule of succession.
 std::vector<Guess> Continuation::guess_from_earlier(int64_t most) const {
   const std::span reply = std::span(text_).subspan(prompt_size_);

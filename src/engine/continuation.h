@@ -19,8 +19,8 @@ class Continuation {
   std::span<const Token> tokens() const { return text_; }
   DraftCounts counts() const { return counts_; }
   void add(Token drawn) { text_.push_back(drawn); }
-  // An earlier text with the same prompt, as when a client retries. It is the draft for as long as the two agree.
-  void expect(std::span<const Token> earlier);
+  // An earlier reply to the same prompt, as when a client retries. It is the draft for as long as the two agree.
+  void expect(std::span<const Token> reply) { earlier_reply_.assign_range(reply); }
 
   // What may follow, if no more than `wanted` further tokens will be drawn; -1 for no limit.
   std::vector<Guess> guess(int64_t wanted);

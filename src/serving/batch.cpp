@@ -48,9 +48,17 @@ void Batch::add(std::unique_ptr<Task> task) {
   tasks_.push_back(std::move(task));
 }
 
-void Batch::keep(const Sequence& sequence, int slot) {
-  slots_[slot] = {{sequence.tokens().begin(), sequence.tokens().end()}, is_foreign(sequence)};
+void Batch::keep(const Sequence& sequence, int slot, int64_t prompt_tokens) {
+  slots_[slot] = {{sequence.tokens().begin(), sequence.tokens().end()}, is_foreign(sequence), prompt_tokens};
   cache_.keep(sequence);
+}
+
+// Only for the very same prompt: how many guesses were right would otherwise tell of the rest of another client's.
+std::span<const Token> Batch::earlier_reply(std::span<const Token> prompt) const {
+  const auto slot = std::ranges::find_if(slots_, [&](const Slot& last) {
+    return last.prompt_tokens == std::ssize(prompt) && std::ranges::starts_with(last.tokens, prompt);
+  });
+  return slot == slots_.end() ? std::span<const Token>() : std::span(slot->tokens).subspan(prompt.size());
 }
 
 Resumption Batch::find(std::span<const Token> prefix, int named_slot, int64_t length) {
@@ -82,6 +90,7 @@ void Batch::start_if_ready(Task& task) {
   if (std::ranges::any_of(tasks_, reads_for_it)) return;
   task.start_clock();
   task.start(find(prefix, task.request().slot, std::ssize(task.tokens())));
+  if (task.request().reuse_prefix) task.expect(earlier_reply(task.tokens()));
   totals_.cached_tokens += task.usage().cached_tokens;
 }
 
@@ -251,7 +260,7 @@ Batch::Tasks Batch::retire() {
     if ((!task->outcome && !task->channel().cancelled()) || is_in_flight(*task)) continue;
     const bool failed = task->outcome && std::holds_alternative<Failure>(*task->outcome);
     ++(failed ? totals_.failed_requests : task->outcome ? totals_.finished_requests : totals_.cancelled_requests);
-    if (!failed && task->has_advanced()) keep(task->sequence(), task->slot);
+    if (!failed && task->has_advanced()) keep(task->sequence(), task->slot, task->usage().prompt_tokens);
     retired.push_back(std::move(task));
   }
   std::erase(tasks_, nullptr);

@@ -50,10 +50,12 @@ class Batch {
 
   struct Slot {
     std::vector<Token> tokens;
-    bool is_foreign = false;  // only then may a request that names the slot use state of another arithmetic
+    bool is_foreign = false;    // only then may a request that names the slot use state of another arithmetic
+    int64_t prompt_tokens = 0;  // of the request that left these tokens, if one did
   };
 
-  void keep(const Sequence& sequence, int slot);
+  void keep(const Sequence& sequence, int slot, int64_t prompt_tokens = 0);
+  std::span<const Token> earlier_reply(std::span<const Token> prompt) const;
   // `length` is that of the sequence that will grow from it.
   Resumption find(std::span<const Token> prefix, int named_slot, int64_t length);
   bool is_busy(int slot) const;

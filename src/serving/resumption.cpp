@@ -9,8 +9,6 @@ Resumption::Resumption(const Model& model, std::span<const Token> prefix, bool t
 
 void Resumption::offer(const Sequence& candidate) {
   const int64_t shared = common_length(candidate.tokens(), prefix_);
-  if (shared > 0 && shared == std::ssize(prefix_) && candidate.size() > std::ssize(earlier_text_))
-    earlier_text_.assign_range(candidate.tokens());
   if (shared <= cached_ || (is_foreign(candidate) && !takes_foreign_)) return;
   Sequence fork = candidate;
   fork.cut(shared);

@@ -26,15 +26,12 @@ class Resumption {
   const Sequence& sequence() const { return best_; }
   // How many tokens no layer has to see again.
   int64_t cached() const { return cached_; }
-  // The longest text among the candidates that goes on from the whole prefix, if any.
-  std::span<const Token> earlier_text() const { return earlier_text_; }
 
  private:
   int layers_;
   std::span<const Token> prefix_;
   bool takes_foreign_;
   Sequence best_;
-  std::vector<Token> earlier_text_;
   int64_t cached_ = 0;
   int64_t skipped_ = 0;  // tokens, summed over the layers
 };

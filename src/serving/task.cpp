@@ -30,7 +30,6 @@ Task::Task(const Engine& engine, const Tokenizer& tokenizer, GenerationRequest r
 
 void Task::start(const Resumption& from) {
   sequence_ = from.sequence();
-  text_.expect(from.earlier_text());
   started_ = true;
   for (const int64_t position :
        std::set<int64_t, std::greater<>>(request_.snapshot_positions.begin(), request_.snapshot_positions.end())) {

@@ -34,6 +34,7 @@ class Task {
   // Its time counts from here, the search of the cache included.
   void start_clock() { clock_ = {}; }
   void start(const Resumption& from);
+  void expect(std::span<const Token> earlier_reply) { text_.expect(earlier_reply); }
   bool has_started() const { return started_; }
   bool has_advanced() const { return advanced_; }
   bool is_reading() const { return started_ && reply_.generated() == 0; }

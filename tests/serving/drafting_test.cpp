@@ -169,7 +169,7 @@ TEST(Drafts, SurviveAPassThatFails) {
 
 TEST(Drafts, FollowTheEarlierReplyOfARetryUntilTheyPart) {
   const ServedModel model("deepseek4");
-  const std::vector<Token> said = words(60, 1);
+  const std::vector<Token> said = words(60);  // begins like the prompt
   const auto accepted_after = [&](const std::vector<Token>& prompt, const std::vector<Token>& reply) {
     Stepper stepper(model,
                     {.drafting = {.least_chance = 0.5f, .make_drafter = [] { return std::make_unique<Mute>(); }}});
@@ -179,7 +179,11 @@ TEST(Drafts, FollowTheEarlierReplyOfARetryUntilTheyPart) {
     return stepper.batch.metrics().accepted_tokens;
   };
   EXPECT_GT(accepted_after(words(40), said), 40);
-  EXPECT_LT(accepted_after(words(40), joined(words(10, 1), words(50, 2))), 10);
+  const int64_t until_parting = accepted_after(words(40), joined(words(10), words(50, 2)));
+  EXPECT_GT(until_parting, 5);
+  EXPECT_LT(until_parting, 10);
+  // Neither another prompt nor the start of this one learns how the text went on.
+  EXPECT_EQ(accepted_after(words(20), joined(std::vector(said.begin() + 20, said.begin() + 40), said)), 0);
   EXPECT_EQ(accepted_after(joined(words(39), {words(40).back() + 1}), said), 0);
 }
 
