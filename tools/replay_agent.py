@@ -4,18 +4,17 @@
 The script is a long system prompt, twelve tool turns, a side request, a retry and a restart. Prompts are token ids, the
 same for both servers: each turn's history holds a scripted call in place of the reply, as when a client drops the
 reasoning and writes the call anew. A server with --slot-save-path saves slot 0 before the restart and restores it
-after.
+after. The time runs from the first request, to a server that has loaded the model and is idle, to the last reply. It
+includes the whole restart.
 
-Both engines repack their weights: ik_llama.cpp before it answers, and Lockstep once it has nothing else to do. So each
-start waits until the server is idle, and two times are given: that of the requests, and that with the two starts.
-Exits 1 if Lockstep's requests take more than half the time of the peer's best command line.
+Each round runs every command line once. Exits 1 if Lockstep's best time is more than half of the peer's best.
 """
 
 import argparse
+import math
 import sys
 import time
 from collections.abc import Iterator
-from typing import NamedTuple
 
 from timed_server import COMMAND_HELP, Server, random_tokens
 
@@ -43,54 +42,46 @@ def script() -> Iterator[tuple[str, list[int] | None]]:
             yield "restart", None
 
 
-def move_slot(server: Server, action: str) -> float:
-    if "--slot-save-path" not in server.command:
-        return 0.0
-    began = time.perf_counter()
-    server.post(f"/slots/0?action={action}", {"filename": "agent"})
-    return time.perf_counter() - began
+def move_slot(server: Server, action: str) -> None:
+    if "--slot-save-path" in server.command:
+        server.post(f"/slots/0?action={action}", {"filename": "agent"})
 
 
-class Times(NamedTuple):
-    requests: float
-    with_starts: float
-
-
-def replay(command: str) -> Times:
+def replay(command: str) -> float:
     print(command, flush=True)
-    total, total_read = 0.0, 0
-    began = time.perf_counter()
+    total_read = 0
     with Server(command) as server:
         server.wait_until_idle()
+        began = time.perf_counter()
         for name, prompt in script():
+            step_began, read = time.perf_counter(), 0
             if prompt is None:
-                seconds, read = move_slot(server, "save"), 0
+                move_slot(server, "save")
                 server.restart()
-                server.wait_until_idle()
-                seconds += move_slot(server, "restore")
+                move_slot(server, "restore")
             else:
-                completion = server.complete(prompt, REPLY_TOKENS)
-                seconds, read = completion.seconds, completion.read
+                read = server.complete(prompt, REPLY_TOKENS).read
+            seconds = time.perf_counter() - step_began
             print(f"  {name:8} {seconds:8.2f} s  read {read:5} of {len(prompt or []):5}", flush=True)
-            total += seconds
             total_read += read
-        with_starts = time.perf_counter() - began
+        total = time.perf_counter() - began
     print(f"  {'total':8} {total:8.2f} s  read {total_read:5}", flush=True)
-    return Times(total, with_starts)
+    return total
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--ours", required=True, help=f"lockstep serve's command line; {COMMAND_HELP}")
     parser.add_argument("--peer", required=True, action="append", help="the peer's, likewise; may be repeated")
+    parser.add_argument("--rounds", type=int, default=3)
     args = parser.parse_args()
 
-    ours = replay(args.ours)
-    peer = min(replay(command) for command in args.peer)
-    for name, own, other in zip(("requests", "with starts"), ours, peer, strict=True):
-        print(f"{name}: ours {own:.2f} s, peer {other:.2f} s: {own / other:.2f} of its time")
-    print(f"The target is at most {TARGET}.")
-    return 0 if ours.requests <= TARGET * peer.requests else 1
+    ours, peer = math.inf, math.inf
+    for _ in range(args.rounds):
+        ours = min(ours, replay(args.ours))
+        peer = min(peer, *map(replay, args.peer))
+    print(f"ours {ours:.2f} s, peer {peer:.2f} s: {ours / peer:.3f} of its time (target: at most {TARGET})")
+    return 0 if ours <= TARGET * peer else 1
 
 
 if __name__ == "__main__":

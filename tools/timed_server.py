@@ -14,6 +14,7 @@ from pathlib import Path
 
 LOOPBACK = "127.0.0.1"
 PATIENCE = 1800  # seconds
+IDLE_TICKS = 5  # of CPU time in a second, which has 100
 COMMAND_HELP = "--host and --port are added, and {dir} stands for a new folder that lasts across the restart"
 
 
@@ -59,10 +60,11 @@ class Server:
 
     def wait_until_idle(self) -> None:
         """A server may go on loading after it has begun to answer."""
-        used = -1
-        while (now := self.cpu_ticks()) > used + 1:
+        deadline = time.monotonic() + PATIENCE
+        used = -IDLE_TICKS
+        while (now := self.cpu_ticks()) >= used + IDLE_TICKS and time.monotonic() < deadline:
             used = now
-            time.sleep(0.1)
+            time.sleep(1)
 
     def cpu_ticks(self) -> int:
         fields = Path(f"/proc/{self.process.pid}/stat").read_text().rpartition(")")[2].split()
