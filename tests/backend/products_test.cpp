@@ -58,6 +58,21 @@ TEST_P(DeviceTest, GivesATokensProductTheSameBitsInAnyBatch) {
   }
 }
 
+// One thread takes the first matrix whole: two groups of four tiles, a rest with a partial tile, and two segments.
+TEST_P(DeviceTest, MultipliesLongRunsOfTiles) {
+  for (const TensorType type : matrix_types()) {
+    const int64_t columns = 1280 + type_info(type).block_values % 256;
+    const RandomMatrix weights(random, type, columns, 165, 3);
+    const std::vector<float> x = floats(12 * 3 * columns);
+    const std::vector<float> expected = on_reference(product_of(weights.source(), x));
+    for (const int64_t tokens : {1, 4, 5, 12}) {
+      SCOPED_TRACE(testing::Message() << type_info(type).name << ", " << tokens << " tokens");
+      const auto got = on_device(product_of(weights.source(), std::span(x).first(tokens * 3 * columns)), 1);
+      expect_product(type, got, std::span(expected).first(got.size()));
+    }
+  }
+}
+
 // Equal activations all become ±127, and equal bytes give the extreme codes and group scales, so every integer sum is
 // as large as it can be. Thirty-two of the activations also add up to more than F16 holds.
 TEST_P(DeviceTest, HasNoSumThatOverflows) {
@@ -103,11 +118,16 @@ TEST_P(DeviceTest, MultipliesScalesOfEveryPowerOfTwoToTheSameBits) {
   constexpr int64_t kExponents = 200;
   RandomMatrix weights(random, TensorType::MXFP4, kColumns, 16 * kExponents);
   const int64_t tile_bytes = std::ssize(weights.bytes()) / kExponents;
-  for (int64_t at = 0; at < std::ssize(weights.bytes()); at += type_info(TensorType::MXFP4).block_bytes)
+  const int64_t block_bytes = type_info(TensorType::MXFP4).block_bytes;
+  for (int64_t at = 0; at < std::ssize(weights.bytes()); at += block_bytes) {
+    // The first row and the second token make the largest sums there are.
+    if (at % tile_bytes < tile_bytes / 16) std::ranges::fill(weights.bytes().subspan(at, block_bytes), std::byte{0x77});
     weights.bytes()[at] = static_cast<std::byte>(at / tile_bytes + integer(0, 1));
+  }
   for (const int64_t tokens : {3, 9}) {
     std::vector<float> x = floats(tokens * kColumns);
     for (int64_t c = 0; c < kColumns; ++c) x[c] *= 1e-31f;
+    std::fill_n(x.begin() + kColumns, kColumns, 1.0f);
     EXPECT_TRUE(same_bits(on_device(product_of(weights.source(), x)), on_reference(product_of(weights.source(), x))));
   }
 }

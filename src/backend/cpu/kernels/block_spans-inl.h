@@ -125,11 +125,11 @@ class ManyTokensSpan : public BlockSpan<kFormat> {
 template <BlockFormat kFormat>
 MatrixKernel make_block_kernel() {
   using Plan = BlockPlan<kFormat>;
-  const Multiplier multiplier = Plan::kIsWide ? Multiplier::Int16 : Multiplier::Int8;
   if constexpr (Plan::kIsWide && Plan::kLaps == 1) {
-    return make_matrix_kernel<FewTokensSpan<kFormat>, ManyTokensSpan<kFormat>, FlippedSpan<kFormat>>(multiplier);
+    return make_matrix_kernel<FewTokensSpan<kFormat>, ManyTokensSpan<kFormat>, FlippedSpan<kFormat>>(Multiplier::Int8);
   } else {
-    return make_matrix_kernel<FewTokensSpan<kFormat>, ManyTokensSpan<kFormat>>(multiplier);
+    return make_matrix_kernel<FewTokensSpan<kFormat>, ManyTokensSpan<kFormat>>(Plan::kIsWide ? Multiplier::Int16
+                                                                                             : Multiplier::Int8);
   }
 }
 

@@ -45,15 +45,17 @@ struct alignas(64) FlippedRecord {
       const auto bits = hn::And(hn::BitCast(kQuads, pair_masks), hn::Set(kQuads, 0x00020001));
       return hn::TruncateTo(kChoices, hn::Or(bits, hn::ShiftRight<16>(bits)));
     };
-    static_assert(hn::MaxLanes(kBytes) == kLapColumns || !HWY_ARCH_X86);
-    const auto bytes = hn::Load(kBytes, values);
-    const auto pairs = hn::BitCast(kPairs, bytes);
-    const auto negative = hn::BroadcastSignBit(hn::ShiftLeft<8>(pairs));
-    const auto flipped = hn::Xor(negative, hn::BroadcastSignBit(pairs));
-    hn::StoreU(hn::Abs(bytes), kBytes, reinterpret_cast<int8_t*>(magnitudes));
-    hn::StoreU(choices(flipped), kChoices, flips);
-    hn::StoreU(choices(negative), kChoices, negatives);
-    start = float_bits(kRounder) - hn::ReduceSum(kPairs, hn::And(flipped, hn::ShiftRight<8>(pairs)));
+    start = float_bits(kRounder);
+    for (size_t i = 0; i < kLapColumns; i += hn::MaxLanes(kBytes)) {
+      const auto bytes = hn::Load(kBytes, values + i);
+      const auto pairs = hn::BitCast(kPairs, bytes);
+      const auto negative = hn::BroadcastSignBit(hn::ShiftLeft<8>(pairs));
+      const auto flipped = hn::Xor(negative, hn::BroadcastSignBit(pairs));
+      hn::StoreU(hn::Abs(bytes), kBytes, reinterpret_cast<int8_t*>(magnitudes) + i);
+      hn::StoreU(choices(flipped), kChoices, flips + i / 4);
+      hn::StoreU(choices(negative), kChoices, negatives + i / 4);
+      start -= hn::ReduceSum(kPairs, hn::And(flipped, hn::ShiftRight<8>(pairs)));
+    }
   }
 };
 

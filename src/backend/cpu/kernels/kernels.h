@@ -12,7 +12,7 @@
 namespace lockstep {
 
 // The most tokens that meet a matrix in one call. Their activations lie together as a panel: for each span of
-// kSpanColumns, a record for each token, so that the kernel reads a single stream.
+// kSpanColumns or fewer, a record for each token, so that the kernel reads a single stream.
 constexpr int64_t kPanelTokens = 64;
 constexpr int64_t kSpanColumns = 256;
 // Some kernels take this many tiles together, and are slower with fewer.
@@ -21,7 +21,7 @@ constexpr int kTileGroup = 4;
 enum class Multiplier { Int8, Int16, Float };
 
 struct MatrixKernel {
-  int64_t record_bytes = 0;
+  int64_t record_bytes = 0;  // for kSpanColumns, at most
   Multiplier multiplier = Multiplier::Int8;
   // Writes the records of one of a panel's `tokens` tokens.
   void (*prepare)(const float* x, int64_t columns, std::byte* panel, int64_t token, int64_t tokens) = nullptr;

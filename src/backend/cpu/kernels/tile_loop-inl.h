@@ -61,8 +61,7 @@ struct SpanWeights {
   int64_t stride;
 };
 
-// A Span takes up to kColumns columns of up to kTiles tiles, and panels from kLeastTokens on. It has a Record, kBytes
-// for kColumns of one tile, and
+// A Span takes up to kColumns columns of up to kTiles tiles. It has a Record, kBytes for kColumns of one tile, and
 //     static void add(const SpanWeights& weights, const Record* x, int64_t tokens, const SpanSums<kTiles>& sums)
 template <class Span>
 void multiply_tiles(const std::byte* tiles, int64_t columns, const std::byte* panel, View out) {
@@ -108,7 +107,7 @@ void prepare_token(const float* x, int64_t columns, std::byte* panel, int64_t to
   }
 }
 
-// A panel goes to the last of the spans that takes so many tokens. All give the same bits.
+// A panel goes to the last of the spans whose kLeastTokens it reaches, or else to the first. All give the same bits.
 template <class Span, class... Later>
 struct SpanChoice {
   static constexpr int64_t kRecordBytes = kSpanColumns / Span::kColumns * sizeof(typename Span::Record);
