@@ -65,7 +65,7 @@ TEST_P(DeviceTest, MultipliesLongRunsOfTiles) {
     const RandomMatrix weights(random, type, columns, 165, 3);
     const std::vector<float> x = floats(12 * 3 * columns);
     const std::vector<float> expected = on_reference(product_of(weights.source(), x));
-    for (const int64_t tokens : {1, 4, 5, 12}) {
+    for (const int64_t tokens : {1, 2, 4, 5, 12}) {
       SCOPED_TRACE(testing::Message() << type_info(type).name << ", " << tokens << " tokens");
       const auto got = on_device(product_of(weights.source(), std::span(x).first(tokens * 3 * columns)), 1);
       expect_product(type, got, std::span(expected).first(got.size()));

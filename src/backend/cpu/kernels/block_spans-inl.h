@@ -31,22 +31,22 @@ struct BlockSpan {
   }
 };
 
-// All tokens in one run, whose time goes into reading the weights.
-template <BlockFormat kFormat>
+// All tokens in one run. With one or two, its time goes into reading the weights.
+template <BlockFormat kFormat, int kLeast, int kMost>
 struct FewTokensSpan : BlockSpan<kFormat> {
   using Base = BlockSpan<kFormat>;
+  static constexpr int64_t kLeastTokens = kLeast;
   // Zen 3 reads up to a third faster from several streams, taken a block at a time, if together they look no further
   // ahead than one would. Zen 4, which has VNNI, is reported to prefer one. A grid is slower than the memory.
-  static constexpr int kTiles = kFastestQuadMethod != QuadMethod::Narrow || kFormat.has_grid() ? 1
-                                : kFormat.columns == kSpanColumns                              ? 2
-                                                                                               : kTileGroup;
+  static constexpr bool kHasStreams = kMost <= 2 && kFastestQuadMethod == QuadMethod::Narrow && !kFormat.has_grid();
+  static constexpr int kTiles = !kHasStreams ? 1 : kFormat.columns == kSpanColumns ? 2 : kTileGroup;
   static constexpr int64_t kDistance =
       kTiles == 1 ? Base::kBlockBytes + kPrefetchBytes : std::max<int64_t>(Base::kBlockBytes, 800);
 
   HWY_INLINE static void add(const SpanWeights& span, const Base::Record* x, int64_t tokens,
                              const SpanSums<kTiles>& sums) {
     sums.begin_run(0, static_cast<int>(tokens));
-    run_with_length<kRunTokens, FewTokensSpan>(static_cast<int>(tokens), 0, span, x, sums.segment);
+    run_with_length<kMost, FewTokensSpan>(static_cast<int>(tokens), 0, span, x, sums.segment);
     sums.end_run(0, static_cast<int>(tokens));
   }
 
@@ -55,7 +55,7 @@ struct FewTokensSpan : BlockSpan<kFormat> {
                                            const Base::Record* HWY_RESTRICT x,
                                            SpanSums<kTiles>::Sums* HWY_RESTRICT sums) {
     UnpackedWeights<kFormat> unpacked;
-    for (int64_t block = 0; block < Base::block_count(span); ++block) {
+    for (int64_t block = 0; kTokens >= kLeast && block < Base::block_count(span); ++block) {
 #pragma GCC unroll 1
       for (int tile = 0; tile < (kTiles == 1 ? 1 : span.tiles); ++tile) {
         const std::byte* packed = span.first + tile * span.stride + block * Base::kBlockBytes;
@@ -125,11 +125,13 @@ class ManyTokensSpan : public BlockSpan<kFormat> {
 template <BlockFormat kFormat>
 MatrixKernel make_block_kernel() {
   using Plan = BlockPlan<kFormat>;
+  using OneOrTwo = FewTokensSpan<kFormat, 1, 2>;
+  using OneRun = FewTokensSpan<kFormat, 3, kRunTokens>;
   if constexpr (Plan::kIsWide && Plan::kLaps == 1) {
-    return make_matrix_kernel<FewTokensSpan<kFormat>, ManyTokensSpan<kFormat>, FlippedSpan<kFormat>>(Multiplier::Int8);
+    return make_matrix_kernel<OneOrTwo, OneRun, ManyTokensSpan<kFormat>, FlippedSpan<kFormat>>(Multiplier::Int8);
   } else {
-    return make_matrix_kernel<FewTokensSpan<kFormat>, ManyTokensSpan<kFormat>>(Plan::kIsWide ? Multiplier::Int16
-                                                                                             : Multiplier::Int8);
+    return make_matrix_kernel<OneOrTwo, OneRun, ManyTokensSpan<kFormat>>(Plan::kIsWide ? Multiplier::Int16
+                                                                                       : Multiplier::Int8);
   }
 }
 
